@@ -1,0 +1,32 @@
+"""Fast, exact principal component analysis for data of any shape and size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastpca._backends import backends
+    from fastpca._estimator import PCA, load
+    from fastpca._sources import scan
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "backends", "load", "scan"]
+
+# Names load on first use, so that the command line starts without NumPy or scikit-learn.
+_HOMES = {
+    "PCA": "_estimator",
+    "backends": "_backends",
+    "load": "_estimator",
+    "scan": "_sources",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("fastpca.plot")
+    if name in _HOMES:
+        return getattr(import_module(f"fastpca.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fastpca' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot"]

@@ -1,0 +1,43 @@
+"""What is known of a data set before its rows are read."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that the planner sees of the data: capabilities, never the name of a format."""
+
+    rows: int | None
+    """None when only reading the data would tell."""
+    width: int
+    dtype: np.dtype[Any]
+    home: Literal["memory", "disk", "stream", "dask"]
+    """Where the rows live. A "stream" can be read only once."""
+    names: tuple[str, ...] | None = None
+    density: float | None = None
+    """The share of entries that are stored, when blocks are CSR; None when they are dense."""
+    on_device: bool = False
+    """Whether blocks are CuPy arrays."""
+    has_panels: bool = False
+    """Whether `Source.panel` reads a range of columns without reading the others."""
+    reader_bytes: int = 0
+    """What one open part holds while it is read, whatever the height of its blocks."""
+    block_copies: float = 0
+    """What reading a block allocates, as a multiple of the block's size; 0 for a view."""
+    rows_hint: int = 0
+    """A rough count, for planning, when `rows` is None; 0 when there is no telling."""
+    image_shape: tuple[int, ...] | None = None
+    """(h, w[, c]) when each row is a flattened image."""
+
+    @property
+    def rereadable(self) -> bool:
+        return self.home != "stream"
+
+    @property
+    def row_bytes(self) -> int:
+        if self.density is None:
+            return self.width * self.dtype.itemsize
+        return 8 + int(self.width * self.density * (self.dtype.itemsize + 8))

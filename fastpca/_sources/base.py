@@ -1,0 +1,70 @@
+"""What every kind of input provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastpca._description import Description
+from fastpca._types import Values
+
+
+class Labelled(NamedTuple):
+    """A block of rows, with the columns that were set aside as labels."""
+
+    values: Values
+    labels: Any = None
+    """A `pyarrow.Table` with one row for each row of `values`, or None."""
+
+
+class Part(ABC):
+    """A run of consecutive rows. It pickles, and opens its own files, so any worker can read it."""
+
+    rows: int | None
+    """None when only reading the part would tell."""
+
+    @abstractmethod
+    def blocks(self, height: int) -> Iterator[Values]:
+        """Yield the rows in order, at most `height` at a time.
+
+        Blocks have the source's width and dtype, and gaps are NaN. The caller never writes to a
+        block, and may keep it while it asks for the next.
+        """
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        """Yield the same rows with their labels."""
+        return map(Labelled, self.blocks(height))
+
+    @abstractmethod
+    def name_row(self, row: int) -> str:
+        """Say where this part's row `row` is, for a message: "row 12 of b.npy"."""
+
+
+class Source(ABC):
+    """A matrix of real numbers, wherever it is stored. It knows nothing of PCA."""
+
+    description: Description
+    files: Sequence[Path] = ()
+    """The files and stores that it reads."""
+    notes: Sequence[str] = ()
+    """What a user should be told of how the input was read, such as the columns set aside."""
+
+    @abstractmethod
+    def parts(self, count: int) -> list[Part]:
+        """Split the rows, in order, into at most `count` parts of about equal size."""
+
+    def panel(self, start: int, stop: int) -> Values:
+        """Return all rows of a range of columns, if `description.has_panels`."""
+        raise NotImplementedError
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        """Yield all rows in order, in this process."""
+        for part in self.parts(1):
+            yield from part.labelled_blocks(height)
+
+
+def even_ranges(total: int, count: int) -> list[tuple[int, int]]:
+    """Cut range(total) into at most `count` non-empty (start, stop) pairs of about equal length."""
+    count = max(1, min(count, total))
+    return list(pairwise(total * i // count for i in range(count + 1)))

@@ -1,0 +1,11 @@
+"""Names for the kinds of array that travel through the package."""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+"""A NumPy array on the host."""
+
+Values: TypeAlias = Any
+"""A 2-D block of real numbers: dense in any layout, or CSR; on the host or on a GPU."""
