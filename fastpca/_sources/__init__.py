@@ -1,13 +1,94 @@
 """Inputs: each kind of data as a `Source`."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from fastpca._sources.array import ArraySource, as_matrix
+import numpy as np
+
 from fastpca._sources.base import Source
+from fastpca._sources.objects import open_images, open_object
+from fastpca._sources.options import Options
+from fastpca._sources.shards import select
+
+__all__ = ["Source", "open_source", "scan", "select"]
+
+_DEFAULTS = Options()
 
 
 def open_source(data: Any) -> Source:
     """Return the source for anything that `PCA.fit` accepts."""
-    if isinstance(data, Source):
-        return data
-    return ArraySource(as_matrix(data))
+    return open_object(data, _DEFAULTS)
+
+
+def scan(
+    data: Any,
+    *,
+    columns: Iterable[str | int] | str | int | None = None,
+    exclude: Iterable[str | int] | str | int | None = None,
+    key: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    na_values: Iterable[str] | str | None = None,
+    encoding: str | None = None,
+) -> Source:
+    """Open an input that needs options, to pass as `X`. Only its first rows are read.
+
+    Parameters
+    ----------
+    data : path, folder, glob, list of those, table or array
+        An array of shape (n, h, w[, c]) is taken as n images.
+    columns, exclude : list of str or int, optional
+        The columns to use, and to leave out: names, positions that count from 0 over all fields,
+        or ranges such as "1-13". By default, a table's one list column, or else all its numbers.
+        The other columns become labels.
+    key : str, optional
+        The array to read, in a file that holds several.
+    separator : str, optional
+        The character between the fields of a text table; " " stands for any run of blanks.
+    decimal : {".", ","}, optional
+        The decimal mark of a text table. The other mark then separates thousands.
+    header : bool, optional
+        Whether a text table's first row names its columns.
+    skip_lines : int, optional
+        The number of lines above a text table.
+    na_values : list of str, optional
+        More spellings of a missing value in a text table.
+    encoding : str, optional
+        The encoding of a text table, such as "cp1251".
+
+    Returns
+    -------
+    Source
+        Its `notes` say which columns are used and how a text file was understood.
+    """
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+        raise ValueError(f"The separator must be one character, tab or space, not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if skip_lines is not None and skip_lines < 0:
+        raise ValueError(f"The number of lines to skip must be 0 or more, not {skip_lines}.")
+    options = Options(
+        columns=None if columns is None else _listed(columns),
+        exclude=_listed(exclude),
+        key=key,
+        separator=separator,
+        decimal=decimal,
+        header=header,
+        skip_lines=skip_lines,
+        na_values=tuple(map(str, _listed(na_values))),
+        encoding=encoding,
+    )
+    if isinstance(data, Source) and options != _DEFAULTS:
+        raise ValueError("This input is already open. Give all options in one call of scan.")
+    if isinstance(data, np.ndarray) and data.ndim in (3, 4):
+        return open_images(data, options)
+    return open_object(data, options)
+
+
+def _listed(items: Any) -> tuple[Any, ...]:
+    if items is None:
+        return ()
+    return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)

@@ -1,0 +1,52 @@
+"""The options that say how inputs are read, shared by every command that takes inputs."""
+
+import csv
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+
+def _split(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """Split at commas, except inside double quotes."""
+    return [item for text in texts for row in csv.reader([text]) for item in row if item] or None
+
+
+_LIST: dict[str, Any] = {"multiple": True, "callback": _split, "metavar": "A,B"}
+_OPTIONS = {
+    "columns": click.option(
+        "--columns", **_LIST, help="Use these columns: names, positions from 0, or ranges (1-13)."
+    ),
+    "exclude": click.option("--exclude", **_LIST, help="Leave these columns out."),
+    "key": click.option("--key", metavar="NAME", help="The array to read in a file of several."),
+    "separator": click.option(
+        "--separator", metavar="CHAR", help="Text: what parts the fields; also tab or space."
+    ),
+    "decimal": click.option(
+        "--decimal", type=click.Choice([".", ","]), help="Text: the decimal mark."
+    ),
+    "header": click.option(
+        "--header/--no-header", default=None, help="Text: whether the first row names the columns."
+    ),
+    "skip_lines": click.option(
+        "--skip-lines", type=click.IntRange(0), metavar="N", help="Text: lines above the table."
+    ),
+    "na_values": click.option("--na-values", **_LIST, help="Text: more spellings of a gap."),
+    "encoding": click.option("--encoding", metavar="NAME", help="Text: such as cp1251."),
+}
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options of `scan` to a command, which gets those that were given as `reading`."""
+
+    @wraps(command)
+    def gather(*args: Any, **kwargs: Any) -> Any:
+        values = {name: kwargs.pop(name) for name in _OPTIONS}
+        reading = {name: value for name, value in values.items() if value is not None}
+        return command(*args, reading=reading, **kwargs)
+
+    decorated: Callable[..., Any] = gather
+    for option in reversed(_OPTIONS.values()):
+        decorated = option(decorated)
+    return decorated

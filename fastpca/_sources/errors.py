@@ -1,0 +1,35 @@
+"""One voice for what goes wrong in a reader: the file, the cause and the fix."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A fault that a reader has explained. `blaming` adds the name of the input."""
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Name the input in any error. Each library has its own exceptions for a damaged file."""
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(f"Cannot read {where}: {error}") from None
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(where)) from error
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise ValueError(
+            f"Cannot read {where}: it is damaged, cut short or not what its name says ({cause}). "
+            "Restore it, or leave it out."
+        ) from error
+
+
+def listing(items: Iterable[object], limit: int = 12) -> str:
+    """Join the first few names for a message."""
+    words = [" ".join(str(item).split()) for item in items]
+    if len(words) > limit:
+        return f"{', '.join(words[: limit - 1])} and {len(words) - limit + 1:,} more"
+    return ", ".join(words)

@@ -1,0 +1,63 @@
+"""Opens each file with the reader of its format, and stacks them."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from fastpca._sources.base import Source
+from fastpca._sources.columns import Tabular
+from fastpca._sources.errors import InputError, blaming, listing
+from fastpca._sources.options import Options
+from fastpca._sources.paths import READERS, expand, reader_of
+from fastpca._sources.shards import Shards
+from fastpca._sources.subset import Subset
+
+
+def open_files(inputs: Iterable[str | os.PathLike[str]], options: Options) -> Source:
+    paths, passed = expand(inputs)
+    if all(reader_of(path) == "images" for path in paths):
+        from fastpca._sources.images import ImageSource
+
+        source = narrowed(ImageSource(paths), options, "the images")
+    else:
+        source = _open_file(paths[0], options)
+        if len(paths) > 1:
+            names = source.description.names
+            if names and options.columns is not None:
+                # Positions refer to the first file: the others may be in another order.
+                options = replace(options, columns=names, exclude=())
+            elif isinstance(source, Tabular) and names:
+                options = replace(options, exclude=source.columns.names_of(options.exclude))
+            rest = [_open_file(path, options) for path in paths[1:]]
+            source = Shards([source, *rest], [str(path) for path in paths])
+    if passed:
+        source.notes = [*source.notes, f"Files passed over: {listing(p.name for p in passed)}."]
+    return source
+
+
+def narrowed(source: Source, options: Options, where: str) -> Source:
+    """Apply `columns` and `exclude` to an array. Tables have done so themselves."""
+    if isinstance(source, Tabular) or (options.columns is None and not options.exclude):
+        return source
+    with blaming(where):
+        return Subset(source, options, where)
+
+
+def _open_file(path: Path, options: Options) -> Source:
+    with blaming(path):
+        reader = reader_of(path) or ("text" if options.separator else None)
+        if not (path.is_file() or path.is_dir()):
+            raise InputError("it is a pipe, a device or a broken link. Save the data to a file.")
+        if reader is None:
+            raise InputError(
+                f"its suffix is none of {' '.join(READERS)}. If it is a text table, "
+                "give its --separator (separator= in fastpca.scan)."
+            )
+        if path.is_file() and not path.stat().st_size:
+            raise InputError("the file is empty. Restore it, or leave it out.")
+        source: Source = import_module(f"fastpca._sources.{reader}").open_file(path, options)
+        if source.description.rows == 0:
+            raise InputError("it has no rows. Restore it, or leave it out.")
+    return narrowed(source, options, str(path))

@@ -1,0 +1,172 @@
+"""pandas frames. Numeric ones need no other library."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from fastpca._description import Description
+from fastpca._extras import require
+from fastpca._sources.array import check_dtype, check_shape
+from fastpca._sources.base import Labelled, Part, Source, even_ranges
+from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose
+from fastpca._sources.errors import InputError, blaming
+from fastpca._sources.options import Options
+from fastpca._sources.stored import spans
+from fastpca._types import Array
+
+NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+
+
+def open_frame(frame: Any, options: Options) -> Source:
+    check_shape(frame.shape)
+    named = all(isinstance(name, str) for name in frame.columns)
+    fields = [
+        Field(name if named else None, _kind(frame, i, dtype))
+        for i, (name, dtype) in enumerate(frame.dtypes.items())
+    ]
+    with blaming(FrameSource.where):
+        columns = choose(fields, options)
+        if all(fields[i].kind != "list" for i in columns.used):
+            return FrameSource(frame, columns)
+        from fastpca._sources.table import TableSource
+
+        return TableSource(_to_arrow(frame, Columns(fields, ())), Options(columns=columns.used))
+
+
+def _kind(frame: Any, position: int, dtype: Any) -> Kind:
+    if dtype.kind == "c":
+        check_dtype(dtype)
+    if dtype.kind in "biuf":
+        return "number"
+    if dtype.kind != "O" or dtype.name == "category" or not len(frame):
+        return "other"
+    column = frame.iloc[:, position]
+    if require("pandas", "io").api.types.infer_dtype(column) in NUMERIC_OBJECTS:
+        return "number"
+    first = np.asarray(next((cell for cell in column if np.ndim(cell) or _present(cell)), None))
+    return "list" if first.ndim == 1 and first.size and first.dtype.kind in "biuf" else "other"
+
+
+def _present(cell: Any) -> bool:
+    return bool(require("pandas", "io").notna(cell))
+
+
+def _to_arrow(frame: Any, columns: Columns) -> Any:
+    """Return the label columns, and the index unless it only counts the rows."""
+    pa = require("pyarrow", "io")
+    series = [(columns.title(i), frame.iloc[:, i], columns.fields[i].kind) for i in columns.labels]
+    index = frame.index
+    if type(index).__name__ != "RangeIndex" or index.name is not None:
+        for level, name in enumerate(index.names):
+            title = str(name or ("index" if index.nlevels == 1 else f"level_{level}"))
+            series.append((title, index.get_level_values(level), "other"))
+    # Objects become text, which gives every block the same type whatever its cells hold.
+    arrays = [
+        pa.array(
+            cells.astype("string") if kind == "other" and cells.dtype == object else cells,
+            from_pandas=True,
+        )
+        for _, cells, kind in series
+    ]
+    return pa.table(arrays, names=[title for title, _, _ in series]) if arrays else None
+
+
+def _values(frame: Any, used: Any, dtype: np.dtype[Any]) -> Array:
+    chosen = frame.iloc[:, used]
+    if all(isinstance(one, np.dtype) and one.kind != "O" for one in set(chosen.dtypes)):
+        return chosen.to_numpy(dtype)
+    return chosen.to_numpy(dtype, na_value=np.nan)
+
+
+class FrameSource(Tabular):
+    where = "the frame"
+
+    def __init__(self, frame: Any, columns: Columns) -> None:
+        self.frame = frame
+        self.use(columns)
+
+    def use(self, columns: Columns) -> None:
+        if text := [i for i in columns.used if columns.fields[i].kind != "number"]:
+            raise InputError(
+                f"column {columns.title(text[0])!r} does not hold numbers. Convert it with "
+                "pandas.to_numeric, or leave it out."
+            )
+        dtypes = set(self.frame.dtypes.iloc[list(columns.used)])
+        dtype = np.result_type(*map(_numpy_dtype, dtypes))
+        self.matrix = self._view(columns) if dtypes == {dtype} else None
+        self.columns, self.notes = columns, columns.notes()
+        self.description = Description(
+            len(self.frame),
+            len(columns.used),
+            dtype,
+            "memory",
+            columns.names,
+            has_panels=True,
+            block_copies=3 if self.matrix is None else 0,
+        )
+
+    def _view(self, columns: Columns) -> Array | None:
+        """Return the features as one array, if pandas holds them as one."""
+        run = range(columns.used[0], columns.used[-1] + 1)
+        if list(run) != list(columns.used):
+            return None
+        head = self.frame.iloc[:1].iloc[:, run.start : run.stop]
+        if not np.may_share_memory(head.to_numpy(), self.frame.iloc[:, run.start].to_numpy()):
+            return None
+        return self.frame.iloc[:, run.start : run.stop].to_numpy()
+
+    def parts(self, count: int) -> list[Part]:
+        return [
+            FramePart(
+                self.frame.iloc[start:stop],
+                None if self.matrix is None else self.matrix[start:stop],
+                self.columns,
+                self.description.dtype,
+                start,
+            )
+            for start, stop in even_ranges(len(self.frame), count)
+        ]
+
+    def panel(self, start: int, stop: int) -> Array:
+        if self.matrix is not None:
+            return self.matrix[:, start:stop]
+        return _values(self.frame, self.columns.used[start:stop], self.description.dtype)
+
+
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return dtype
+    # Objects and pandas' own dtypes can have gaps, which only floats hold.
+    return np.dtype(np.float32 if getattr(dtype, "numpy_dtype", None) == np.float32 else np.float64)
+
+
+@dataclass
+class FramePart(Part):
+    frame: Any
+    matrix: Array | None
+    columns: Columns
+    dtype: np.dtype[Any]
+    start: int
+
+    def __post_init__(self) -> None:
+        self.rows = len(self.frame)
+
+    def blocks(self, height: int) -> Iterator[Array]:
+        for start, stop in spans(0, len(self.frame), height):
+            if self.matrix is None:
+                yield _values(self.frame.iloc[start:stop], self.columns.used, self.dtype)
+            else:
+                yield self.matrix[start:stop]
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        # Labels go only into table formats, and those cannot be written without Arrow.
+        carry = find_spec("pyarrow") is not None
+        for index, block in enumerate(self.blocks(height)):
+            rows = self.frame.iloc[index * height : (index + 1) * height]
+            yield Labelled(block, _to_arrow(rows, self.columns) if carry else None)
+
+    def name_row(self, row: int) -> str:
+        return f"row {self.start + row}"

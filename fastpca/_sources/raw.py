@@ -1,0 +1,109 @@
+"""Arrays that lie in a file as they would in memory.
+
+They are read into fresh blocks, never mapped: mapped pages count towards a process's memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from math import prod
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from fastpca._description import Description
+from fastpca._sources.errors import InputError, blaming
+from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
+from fastpca._types import Array
+
+# Reading through a gap this long costs about as much as one more system call.
+SKIP_BYTES = 16_384
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    fortran: bool = False
+
+    def check_fits(self, size: int) -> None:
+        needed = self.offset + prod(self.shape) * self.dtype.itemsize
+        if needed > size:
+            raise InputError(
+                f"it is cut short or damaged: shape {self.shape} needs {needed:,} bytes, "
+                f"and there are {size:,}. Restore it, or leave it out."
+            )
+
+
+def fill(file: Any, offset: int, out: Array) -> None:
+    """Read the bytes at `offset` into a contiguous array."""
+    file.seek(offset)
+    rest = out.reshape(-1).view(np.uint8)
+    while rest.size:
+        # In pieces, because a decompressor makes a copy of all that it is asked for.
+        count = file.readinto(rest[:MB].data)
+        if not count:
+            raise InputError("it ends before its last row. Restore it, or leave it out.")
+        rest = rest[count:]
+
+
+class RawSource(Stored):
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path, self.layout = path, layout
+        self.where, self.files = str(path), [path]
+        dtype = block_dtype(layout.dtype)
+        self.rows, width, image_shape = matrix_shape(layout.shape)
+        self.reordered = layout.fortran and image_shape is not None
+        self.description = Description(
+            self.rows,
+            width,
+            dtype,
+            "disk",
+            has_panels=not self.reordered,
+            reader_bytes=MB,
+            block_copies=1 + (dtype != layout.dtype) + self.reordered,
+            image_shape=image_shape,
+        )
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return self.path.open("rb", buffering=0)
+
+    def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
+        with self.open() as file:
+            for rows in spans(start, stop, height):
+                block = self._window(file, rows, (0, self.description.width))
+                if self.reordered:
+                    images = block.reshape(len(block), *self.layout.shape[1:], order="F")
+                    block = images.reshape(len(block), -1)
+                yield block
+
+    def panel(self, start: int, stop: int) -> Array:
+        with blaming(self.where), self.open() as file:
+            return self._window(file, (0, self.rows), (start, min(stop, self.description.width)))
+
+    def _window(self, file: IO[bytes], rows: tuple[int, int], columns: tuple[int, int]) -> Array:
+        if self.layout.fortran:
+            window = self._pieces(file, columns, rows, self.rows).T
+        else:
+            window = self._pieces(file, rows, columns, self.description.width)
+        return window.astype(self.description.dtype, copy=False)
+
+    def _pieces(
+        self, file: IO[bytes], lines: tuple[int, int], piece: tuple[int, int], length: int
+    ) -> Array:
+        """Read the same piece of each of some consecutive lines, which are `length` values long."""
+        dtype, offset = self.layout.dtype, self.layout.offset
+        out = np.empty((lines[1] - lines[0], piece[1] - piece[0]), dtype)
+        stride = length * dtype.itemsize
+        gap = stride - out.shape[1] * dtype.itemsize
+        if gap == 0:
+            fill(file, offset + lines[0] * stride, out)
+        elif gap > SKIP_BYTES or stride > MB:
+            for line, values in enumerate(out, lines[0]):
+                fill(file, offset + line * stride + piece[0] * dtype.itemsize, values)
+        else:
+            for first, last in spans(0, len(out), MB // stride):
+                whole = np.empty((last - first, length), dtype)
+                fill(file, offset + (lines[0] + first) * stride, whole)
+                out[first:last] = whole[:, slice(*piece)]
+        return out

@@ -1,0 +1,84 @@
+"""Some columns of an array."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+
+import numpy as np
+from scipy import sparse
+
+from fastpca._extras import require
+from fastpca._sources.base import Labelled, Part, Source
+from fastpca._sources.columns import Columns, Field, Tabular, choose
+from fastpca._sources.options import Options
+from fastpca._types import Values
+
+# A few columns left out of an array may be IDs. Thousands are pixels or genes.
+MAX_LABELS = 100
+
+
+class Subset(Tabular):
+    def __init__(self, whole: Source, options: Options, where: str) -> None:
+        self.whole, self.where, self.files = whole, where, whole.files
+        names = whole.description.names or [None] * whole.description.width
+        self.use(choose([Field(name, "number") for name in names], options))
+
+    def use(self, columns: Columns) -> None:
+        self.columns = columns
+        self.notes = [*self.whole.notes, *columns.notes()]
+        whole, width = self.whole.description, len(columns.used)
+        self.description = replace(
+            whole,
+            width=width,
+            names=columns.names,
+            image_shape=None,
+            # Whole rows are read in shorter blocks, so that they take no more room.
+            block_copies=whole.block_copies + 2,
+            reader_bytes=whole.reader_bytes + int(whole.row_bytes * whole.block_copies),
+        )
+
+    def parts(self, count: int) -> list[Part]:
+        return [SubsetPart(part, self.columns) for part in self.whole.parts(count)]
+
+    def panel(self, start: int, stop: int) -> Values:
+        wanted = np.array(self.columns.used[start:stop])
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+        return join([self.whole.panel(int(run[0]), int(run[-1]) + 1) for run in runs], axis=1)
+
+
+@dataclass
+class SubsetPart(Part):
+    whole: Part
+    columns: Columns
+
+    def __post_init__(self) -> None:
+        self.rows = self.whole.rows
+
+    def blocks(self, height: int) -> Iterator[Values]:
+        used = np.array(self.columns.used)
+        return (block[:, used] for block in self.whole.blocks(self._shorter(height)))
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        used, others = np.array(self.columns.used), self.columns.labels
+        carry = 0 < len(others) <= MAX_LABELS and find_spec("pyarrow") is not None
+        for block, labels in self.whole.labelled_blocks(self._shorter(height)):
+            if carry and isinstance(block, np.ndarray):
+                columns = {} if labels is None else {n: labels[n] for n in labels.column_names}
+                columns |= {self.columns.title(i): block[:, i] for i in others}
+                labels = require("pyarrow", "io").table(columns)
+            yield Labelled(block[:, used], labels)
+
+    def name_row(self, row: int) -> str:
+        return self.whole.name_row(row)
+
+    def _shorter(self, height: int) -> int:
+        return max(1, height * len(self.columns.used) // len(self.columns.fields))
+
+
+def join(pieces: list[Values], axis: int) -> Values:
+    """Concatenate dense or CSR blocks."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if sparse.issparse(pieces[0]):
+        return (sparse.hstack if axis else sparse.vstack)(pieces, format="csr")
+    return np.concatenate(pieces, axis)
