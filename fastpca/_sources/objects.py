@@ -33,8 +33,8 @@ def open_object(data: Any, options: Options) -> Source:
         if len(getattr(data[0], "shape", ())) == 2:
             blocks = [open_object(block, options) for block in data]
             return Shards(blocks, [f"block {i}" for i in range(len(blocks))])
-    if source := _open_foreign(data, options):
-        return narrowed(source, options, "the array")
+    if foreign := _open_foreign(data, options):
+        return narrowed(foreign, options, "the array")
     if isinstance(data, Iterable) and not _is_array_like(data):
         return StreamSource(open_object(block, options) for block in data)
     return narrowed(_open_array(data), options, "the array")

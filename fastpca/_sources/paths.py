@@ -25,7 +25,7 @@ READERS = {
     }.items()
     for suffix in suffixes.split()
 }
-COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 def reader_of(path: Path) -> str | None:

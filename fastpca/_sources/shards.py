@@ -36,8 +36,9 @@ def align(source: Source, title: str, first: Source, first_title: str) -> Source
     with blaming(title):
         if this.names and that.names and (odd := set(this.names) ^ set(that.names)):
             raise InputError(
-                f"its numeric columns differ from those of {first_title} in {listing(sorted(odd))}. "
-                "Name the ones to use with --columns (columns= in fastpca.scan)."
+                f"its numeric columns differ from those of {first_title}: only one has "
+                f"{listing(sorted(odd))}. Name the ones to use with --columns "
+                "(columns= in fastpca.scan)."
             )
         if this.width != that.width:
             raise InputError(

@@ -1,0 +1,24 @@
+"""An HDF5 file with one dataset, named "data"."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpca._extras import require
+from fastpca._sinks.bands import band_height, bands
+from fastpca._sources.base import Labelled
+
+
+def write(
+    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
+) -> None:
+    width = len(names)
+    # With no cache, a full disk fails the write itself, not some later flush.
+    with require("h5py", "io").File(path, "w", rdcc_nbytes=0) as file:
+        chunks = (band_height(width, dtype), width)
+        data = file.create_dataset("data", (0, width), dtype, maxshape=(None, width), chunks=chunks)
+        for band in bands(blocks, width, dtype):
+            data.resize(len(data) + len(band), axis=0)
+            data[-len(band) :] = band

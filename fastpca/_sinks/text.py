@@ -1,0 +1,78 @@
+"""CSV and TSV that a spreadsheet opens safely."""
+
+import codecs
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpca._extras import require
+from fastpca._sinks.table import tables
+from fastpca._sources.arrow import pa, pc
+from fastpca._sources.base import Labelled
+
+FORMULA = r"^[=+\-@\t\r]"
+NUMBER = r"^[+-]?([0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)?$"
+
+
+def write(
+    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
+) -> None:
+    csv = require("pyarrow.csv", "io")
+    schema, pieces = tables(blocks, names, dtype)
+    header = _text(pa.array(schema.names))
+    label_count, plain = len(schema) - len(names), _is_ascii(header)
+    delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
+    batch_size = max(1, 2**16 // len(schema))
+    with path.open("wb") as file:
+        for index, table in enumerate(pieces):
+            labels = [_label(column) for column in table.columns[:label_count]]
+            plain = plain and all(map(_is_ascii, labels))
+            table = pa.table([*labels, *table.columns[label_count:]], names=header.to_pylist())
+            options = csv.WriteOptions(
+                include_header=index == 0, delimiter=delimiter, batch_size=batch_size
+            )
+            csv.write_csv(table, file, options)
+    if not plain:
+        _mark_as_utf8(path)
+
+
+def _label(column: Any) -> Any:
+    kind = column.type
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return column
+    if kind not in (pa.string(), pa.large_string()):
+        column = pa.array(map(_spell, column.to_pylist()), pa.string())
+    return _text(column)
+
+
+def _spell(cell: Any) -> str | None:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, default=_spell, ensure_ascii=False)
+    return None if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell)
+
+
+def _text(cells: Any) -> Any:
+    """Put an apostrophe before what a spreadsheet would run as a formula."""
+    formula = pc.and_not(
+        pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, NUMBER)
+    )
+    return pc.if_else(formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+
+
+def _is_ascii(cells: Any) -> bool:
+    if cells.type not in (pa.string(), pa.large_string()):
+        return True
+    return bool(pc.all(pc.string_is_ascii(cells), min_count=0).as_py())
+
+
+def _mark_as_utf8(path: Path) -> None:
+    """Excel garbles accents without the mark. Other readers trip on it, so ASCII gets none."""
+    marked = path.with_name(f"{path.name}.marked")
+    with path.open("rb") as source, marked.open("wb") as target:
+        target.write(codecs.BOM_UTF8)
+        shutil.copyfileobj(source, target)
+    marked.replace(path)

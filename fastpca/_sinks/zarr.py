@@ -1,0 +1,22 @@
+"""A Zarr store that is one array."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpca._extras import require
+from fastpca._sinks.bands import band_height, bands
+from fastpca._sources.base import Labelled
+
+
+def write(
+    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
+) -> None:
+    width = len(names)
+    array = require("zarr", "io").create_array(
+        path, shape=(0, width), chunks=(band_height(width, dtype), width), dtype=dtype
+    )
+    for band in bands(blocks, width, dtype):
+        array.append(band)

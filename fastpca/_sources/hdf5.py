@@ -1,0 +1,53 @@
+"""HDF5 files, .h5ad among them, and h5py's datasets."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fastpca._extras import require
+from fastpca._sources.base import Source
+from fastpca._sources.chunked import Node
+from fastpca._sources.errors import blaming
+from fastpca._sources.group import open_node
+from fastpca._sources.options import Options
+
+
+def open_file(path: Path, options: Options) -> Source:
+    return open_node(Node(partial(_open, path), str(path), [path]), options, _holds_data)
+
+
+def open_object(member: Any, options: Options) -> Source:
+    if not member:
+        raise ValueError("The HDF5 file is closed. Keep it open, or pass its path.")
+    path = Path(member.file.filename).absolute()
+    files = [path] if path.is_file() else []
+    node = Node(Borrowed(member.file, path), str(path), files, member.name.strip("/"))
+    with blaming(path):
+        return open_node(node, options, _holds_data)
+
+
+def _open(path: Path) -> AbstractContextManager[Any]:
+    # Whole chunks are read once each, so a cache would only take memory.
+    return require("h5py", "io").File(path, "r", rdcc_nbytes=2**20)
+
+
+def _holds_data(dataset: Any) -> bool:
+    elsewhere = dataset.is_virtual or dataset.external
+    return bool(elsewhere or dataset.id.get_storage_size() * 10_000 > dataset.nbytes)
+
+
+@dataclass
+class Borrowed:
+    """The caller's open file, which another process opens by its name."""
+
+    file: Any
+    path: Path
+
+    def __call__(self) -> AbstractContextManager[Any]:
+        return nullcontext(self.file)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return partial, (_open, self.path)

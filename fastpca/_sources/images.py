@@ -1,0 +1,102 @@
+"""Image files, one to a row."""
+
+import os
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpca._description import Description
+from fastpca._extras import require
+from fastpca._sources.base import Labelled, Part, Source, even_ranges
+from fastpca._sources.errors import InputError, blaming
+from fastpca._sources.options import Options
+from fastpca._sources.stored import MB, matrix_shape, spans
+from fastpca._types import Array
+
+# Palettes hold indices, not brightness, and opacity is not part of the picture.
+MODES = {"1": "L", "LA": "L", "L": "L", "I": "I", "F": "F", "I;16": "I;16", "I;16B": "I;16B"}
+
+
+def open_file(path: Path, options: Options) -> Source:
+    return ImageSource([path])
+
+
+class ImageSource(Source):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.files = paths
+        self.folder = Path(os.path.commonpath([path.parent for path in paths]))
+        with blaming(paths[0]):
+            first = _pixels(paths[0])
+            rows, width, shape = matrix_shape((len(paths), *first.shape))
+        self.notes = [f"Each image is one row: {_describe(first.shape, first.dtype)}."]
+        self.description = Description(
+            rows,
+            width,
+            np.dtype(first.dtype.name),
+            "disk",
+            # Pillow keeps four bytes a pixel, once decoded and once converted.
+            reader_bytes=2 * MB + 8 * prod(first.shape[:2]) + 3 * first.nbytes,
+            block_copies=1,
+            image_shape=shape,
+        )
+
+    def parts(self, count: int) -> list[Part]:
+        return [
+            ImagePart(self.files[start:stop], self.folder, self.description)
+            for start, stop in even_ranges(len(self.files), count)
+        ]
+
+
+class ImagePart(Part):
+    def __init__(self, paths: Sequence[Path], folder: Path, description: Description) -> None:
+        self.paths, self.folder, self.description = paths, folder, description
+        self.rows = len(paths)
+
+    def blocks(self, height: int) -> Iterator[Array]:
+        for start, stop in spans(0, len(self.paths), height):
+            block = np.empty((stop - start, self.description.width), self.description.dtype)
+            for row, path in zip(block, self.paths[start:stop], strict=True):
+                row[:] = self._row(path)
+            yield block
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        table = require("pyarrow", "io").table
+        for index, block in enumerate(self.blocks(height)):
+            paths = self.paths[index * height : (index + 1) * height]
+            names = [path.relative_to(self.folder).as_posix() for path in paths]
+            yield Labelled(block, table({"file": names}))
+
+    def name_row(self, row: int) -> str:
+        return str(self.paths[row])
+
+    def _row(self, path: Path) -> Array:
+        shape, dtype = self.description.image_shape or (), self.description.dtype
+        with blaming(path):
+            pixels = _pixels(path)
+            if pixels.ndim < len(shape):  # Sets of photographs often hold a few grey ones.
+                pixels = np.stack([pixels] * 3, axis=-1)
+            elif pixels.ndim > len(shape) and (pixels == pixels[..., :1]).all():
+                pixels = pixels[..., 0]
+            if (pixels.shape, pixels.dtype.name) != (shape, dtype.name):
+                raise InputError(
+                    f"it is {_describe(pixels.shape, pixels.dtype)}, but the first image is "
+                    f"{_describe(shape, dtype)}. Convert the images to one size and kind."
+                )
+        return pixels.reshape(-1)
+
+
+def _pixels(path: Path) -> Array:
+    with require("PIL.Image", "io").open(path) as image:
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise InputError("it holds several frames. Save each as an image of its own.")
+        mode = MODES.get(image.mode, "RGB")
+        require("PIL.ImageOps", "io").exif_transpose(image, in_place=True)
+        return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+    colour = "grey" if len(shape) == 2 else "RGB"
+    return f"{shape[1]} wide by {shape[0]} high, {colour}, {dtype.name}"

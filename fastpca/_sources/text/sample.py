@@ -1,0 +1,78 @@
+"""What the start of a text file shows of the whole."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+
+from fastpca._sources.errors import InputError, listing
+from fastpca._sources.options import Options
+from fastpca._sources.text.dialect import SEPARATORS, Dialect, Row, find_dialect
+from fastpca._sources.text.layout import find_footer, find_layout
+from fastpca._sources.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
+
+# The dialect and the header are found in Python, from this much of the sample.
+HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that is needed to find the cells of a file."""
+
+    path: Path
+    encoding: str
+    dialect: Dialect
+    width: int
+    start: int
+    """The number of lines above the first row."""
+    length: int | None
+    """The characters in all the rows, if the sample reached the end of the file."""
+
+
+@dataclass
+class Sample:
+    form: Form
+    header: list[str] | None
+    body: str
+    notes: list[str]
+
+
+def take_sample(path: Path, options: Options) -> Sample:
+    encoding, skip = encoding_of(path, options.encoding), options.skip_lines or 0
+    with open_text(path, encoding) as file:
+        for _ in range(skip):
+            if not read_line(file):
+                break
+        lines: list[str] = []
+        size = 0
+        while (size < SAMPLE_SIZE or len(lines) < MIN_LINES) and (line := read_line(file)):
+            lines.append(line if lines else line.removeprefix("\ufeff"))
+            size += len(line)
+        fitting = sum(end < HEAD_SIZE for end in accumulate(map(len, lines[:HEAD_LINES])))
+        head = lines[: max(MIN_LINES, fitting)]
+        dialect = find_dialect(head, options.separator)
+        rows = list(dialect.rows(head, skip))
+        if not rows:
+            raise InputError("it has no rows. Restore it, or leave it out.")
+        layout = find_layout(rows, options)
+        lines, footer, length = lines[layout.start - skip :], [], None
+        if following := read_line(file):
+            body = complete("".join([*lines, following]), file, dialect.separator)
+        else:
+            footer = find_footer(list(dialect.rows(lines, layout.start)), options)
+            body = "".join(lines[: footer[0].line - layout.start] if footer else lines)
+            length = len(body)
+    header = layout.header
+    notes = [
+        f"Read as {encoding} text, separated by "
+        f"{SEPARATORS.get(dialect.separator, repr(dialect.separator))}, with "
+        f"{f'the names on line {header.line + 1}' if header else 'no header'}.",
+        *_skip_notes("above", layout.skipped),
+        *_skip_notes("below", footer),
+    ]
+    form = Form(path, encoding, dialect, layout.width, layout.start, length)
+    return Sample(form, header.cells if header else None, body, notes)
+
+
+def _skip_notes(place: str, rows: list[Row]) -> list[str]:
+    lines = (f"{row.line + 1} ({' '.join(row.filled)[:30]!r})" for row in rows)
+    return [f"Lines skipped {place} the rows: {listing(lines, 5)}."] if rows else []
