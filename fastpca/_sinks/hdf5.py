@@ -1,6 +1,8 @@
 """An HDF5 file with one dataset, named "data"."""
 
+import errno
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,18 @@ def write(
 ) -> None:
     width = len(names)
     # With no cache, a full disk fails the write itself, not some later flush.
-    with require("h5py", "io").File(path, "w", rdcc_nbytes=0) as file:
+    file = require("h5py", "io").File(path, "w", rdcc_nbytes=0)
+    try:
         chunks = (band_height(width, dtype), width)
         data = file.create_dataset("data", (0, width), dtype, maxshape=(None, width), chunks=chunks)
         for band in bands(blocks, width, dtype):
             data.resize(len(data) + len(band), axis=0)
             data[-len(band) :] = band
+    except BaseException:
+        with suppress(RuntimeError, OSError):  # Closing fails too, and would hide the cause.
+            file.close()
+        raise
+    try:
+        file.close()
+    except RuntimeError as error:
+        raise OSError(errno.EIO, str(error)) from error

@@ -1,7 +1,7 @@
 """What every kind of input provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,10 +58,39 @@ class Source(ABC):
         """Return all rows of a range of columns, if `description.has_panels`."""
         raise NotImplementedError
 
+    def lean(self) -> "Source":
+        """Return the same rows with the least `reader_bytes`, if a slower reader needs fewer."""
+        return self
+
+    def transposed_parts(self, count: int) -> list[Part]:
+        """Split the columns into parts whose blocks are transposed panels."""
+        return [_Columns(self, *span) for span in even_ranges(self.description.width, count)]
+
+    def local_parts(self) -> Iterator[Part]:
+        """Yield all rows in order, as parts to read in this process."""
+        yield from self.parts(1)
+
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
         """Yield all rows in order, in this process."""
-        for part in self.parts(1):
+        for part in self.local_parts():
             yield from part.labelled_blocks(height)
+
+    def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: Any) -> Any:
+        """Return a lazy array of each part's result, if `description.home` is "dask"."""
+        raise NotImplementedError
+
+
+class _Columns(Part):
+    def __init__(self, source: Source, start: int, stop: int) -> None:
+        self.source, self.start, self.stop, self.rows = source, start, stop, stop - start
+
+    def blocks(self, height: int) -> Iterator[Values]:
+        for start in range(self.start, self.stop, height):
+            panel = self.source.panel(start, min(start + height, self.stop)).T
+            yield panel.tocsr() if hasattr(panel, "tocsr") else panel
+
+    def name_row(self, row: int) -> str:
+        return f"column {self.start + row}"
 
 
 def even_ranges(total: int, count: int) -> list[tuple[int, int]]:

@@ -68,7 +68,7 @@ class FeatherSource(Tabular):
             "disk",
             columns.names,
             # A batch is read whole, packed and unpacked, while blocks of the last are in use.
-            reader_bytes=16 * MB + min(4, 1 + self.count if self.indexed else 4) * batch,
+            reader_bytes=24 * MB + (3 if self.indexed and self.count == 1 else 5) * batch,
             block_copies=1 if self.convert.uniform else 2,
             rows_hint=hint,
         )

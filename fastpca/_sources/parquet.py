@@ -2,26 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 from fastpca._description import Description
 from fastpca._extras import require
-from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions
+from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
-from fastpca._sources.stored import MB
+from fastpca._sources.stored import MB, spans
 
 pq = require("pyarrow.parquet", "io")
 
 BUFFER_BYTES = 2**16
+# Arrow's fixed cost for each column of a batch fades only at about this length.
+RUN_BYTES = 2**17
 # These writers keep a page and a dictionary near 1 MB each. Others may make a column one page.
 PAGED_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
-PAGE_BYTES = 5 * MB
+PAGE_BYTES = 5 * MB // 2
+LEAN_COLUMNS = 4
 
 
 def open_file(path: Path, options: Options) -> Source:
@@ -34,6 +39,8 @@ def _open(path: Path) -> Any:
 
 
 class ParquetSource(Tabular):
+    spooled = False
+
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         with _open(path) as file:
@@ -44,7 +51,12 @@ class ParquetSource(Tabular):
             raise InputError("it has no rows. Restore it, or leave it out.")
         if repeated := [name for name, n in Counter(self.schema.names).items() if n > 1]:
             raise InputError(f"several columns are named {repeated[0]!r}. Rename all but one.")
-        self.reader_bytes = _reader_bytes(metadata, max(groups, key=lambda g: g.total_byte_size))
+        largest = max(groups, key=lambda group: group.total_byte_size)
+        paged = (metadata.created_by or "").startswith(PAGED_WRITERS)
+        self.column_bytes = [
+            _column_bytes(largest.column(i), paged) for i in range(largest.num_columns)
+        ]
+        self.footer_bytes = 16 * metadata.serialized_size
         self.use(choose(fields_of(self.schema), options))
 
     def use(self, columns: Columns) -> None:
@@ -55,53 +67,96 @@ class ParquetSource(Tabular):
         self.convert = Converter(self.schema, columns, first_row)
         self.columns, self.notes = columns, columns.notes()
         rows, dtype = self.starts[-1], self.convert.dtype
+        self.run = 1 if first_row or self.spooled else min(rows, RUN_BYTES // dtype.itemsize)
+        held = sorted(self.column_bytes, reverse=True)
+        if self.spooled:
+            held = held[: LEAN_COLUMNS + len(held) - len(columns.used)]
+        runs = 3 * self.run * dtype.itemsize * len(held)
         # A list is decoded with two 16-bit levels beside each value, in buffers that double.
-        copies = 3 * (1 + 4 / dtype.itemsize) if first_row else 3
+        copies = 3 * (1 + 4 / dtype.itemsize) if first_row else 2
         self.description = Description(
             rows,
             self.convert.width,
             dtype,
             "disk",
             columns.names,
-            reader_bytes=self.reader_bytes,
+            reader_bytes=24 * MB + self.footer_bytes + sum(held) + runs,
             block_copies=copies + (not self.convert.uniform),
         )
 
+    def lean(self) -> Source:
+        if len(self.columns.used) <= LEAN_COLUMNS:
+            return self
+        twin = copy(self)
+        twin.spooled = True
+        twin.use(self.columns)
+        return twin
+
     def parts(self, count: int) -> list[Part]:
-        starts = self.starts
+        starts, kind = self.starts, SpooledPart if self.spooled else ParquetPart
+        common = (self.where, self.columns, self.convert)
         return [
-            ParquetPart(
-                self.where,
-                self.columns,
-                self.convert,
-                starts[last] - starts[first],
-                range(first, last),
-                starts[first],
-            )
+            kind(*common, starts[last] - starts[first], range(first, last), starts[first], self.run)
             for first, last in even_ranges(len(starts) - 1, count)
         ]
 
 
-def _reader_bytes(metadata: Any, group: Any) -> int:
-    """Each column holds a page and its dictionary, both packed and unpacked."""
-    paged = (metadata.created_by or "").startswith(PAGED_WRITERS)
-    total = 16 * MB + 16 * metadata.serialized_size
-    for column in map(group.column, range(group.num_columns)):
-        whole = column.total_compressed_size + 2 * column.total_uncompressed_size
-        total += 2 * BUFFER_BYTES + (min(whole, PAGE_BYTES) if paged else whole)
-    return int(total)
+def _column_bytes(column: Any, paged: bool) -> int:
+    """An open column holds a page and its dictionary, both packed and unpacked."""
+    whole = column.total_compressed_size + 2 * column.total_uncompressed_size
+    pages = PAGE_BYTES * (1 + column.has_dictionary_page)
+    return int(BUFFER_BYTES + (min(whole, pages) if paged else whole))
 
 
 @dataclass
 class ParquetPart(BatchPart):
     groups: range
     first: int
+    run: int
+    """The least number of rows to decode at once."""
 
     def start(self) -> int:
         return self.first
 
     def batches(self, positions: list[int], height: int) -> Iterator[Any]:
-        names = [self.columns.fields[i].name for i in positions]
         with _open(Path(self.where)) as file:
-            for batch in file.iter_batches(height, self.groups, names, use_threads=False):
-                yield batch.select(names)
+            yield from self._decode(file, self.groups, positions, -(-self.run // height) * height)
+
+    def _decode(self, file: Any, groups: Any, positions: list[int], height: int) -> Iterator[Any]:
+        names = [self.columns.fields[i].name for i in positions]
+        for batch in file.iter_batches(height, groups, names, use_threads=False):
+            yield batch.select(names)
+
+
+class SpooledPart(ParquetPart):
+    """Decodes a row group a few columns at a time into a scratch file, and reads that by rows."""
+
+    def batches(self, positions: list[int], height: int) -> Iterator[Any]:
+        used = len(self.columns.used)
+        with _open(Path(self.where)) as file:
+            for group in self.groups:
+                with TemporaryFile() as spool:
+                    slabs = [
+                        _spool(self._decode(file, [group], positions[a:b], height), spool)
+                        for a, b in spans(0, used, LEAN_COLUMNS)
+                    ]
+                    if positions[used:]:
+                        slabs.append(self._decode(file, [group], positions[used:], height))
+                    for pieces in zip(*slabs, strict=True):
+                        columns = [column for piece in pieces for column in piece.columns]
+                        yield pa.record_batch(columns, [n for p in pieces for n in p.schema.names])
+
+
+def _spool(batches: Iterator[Any], spool: IO[bytes]) -> Iterator[Any]:
+    """Write all the batches now, and return an iterator that reads them back."""
+    offsets = [spool.tell()]
+    for batch in batches:
+        offsets.append(offsets[-1] + spool.write(batch.serialize()))
+        schema = batch.schema
+
+    def replay() -> Iterator[Any]:
+        for start, stop in pairwise(offsets):
+            spool.seek(start)
+            yield pa.ipc.read_record_batch(pa.py_buffer(spool.read(stop - start)), schema)
+
+    return replay()

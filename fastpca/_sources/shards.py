@@ -79,6 +79,9 @@ class Shards(Source):
             block_copies=max(one.block_copies for one in each) + (len(dtypes) > 1),
         )
 
+    def lean(self) -> Source:
+        return Shards([shard.lean() for shard in self.shards], self.titles)
+
     def parts(self, count: int) -> list[Part]:
         total, done = sum(self.sizes), 0.0
         chains: dict[int, Chain] = {}

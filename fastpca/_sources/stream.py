@@ -13,7 +13,10 @@ from fastpca._types import Values
 
 
 class StreamSource(Source, Part):
-    """It is its own only part. Each of the iterator's blocks arrives as a source."""
+    """It is its own only part. Each of the iterator's blocks arrives as a source.
+
+    Alone among sources, it can depart from its dtype: float64 that follows float32 stays float64.
+    """
 
     rows = None
 
@@ -32,7 +35,7 @@ class StreamSource(Source, Part):
             dtype=np.dtype(np.float32 if single else np.float64),
             home="stream",
             has_panels=False,
-            block_copies=seen.block_copies + 1,
+            block_copies=seen.block_copies + (2 if single else 1),
         )
 
     def parts(self, count: int) -> list[Part]:
@@ -61,10 +64,6 @@ class StreamSource(Source, Part):
             yield from align(block, f"block {index}", self.first, "block 0").parts(1)
 
     def _own(self, block: Any) -> Values:
-        """Copy a block, since its producer may fill the same buffer again."""
-        if not np.can_cast(block.dtype, self.description.dtype):
-            raise ValueError(
-                f"The iterator's first block set the precision to {self.description.dtype}, but a "
-                f"later one is {block.dtype} and would lose digits. Give all blocks one dtype."
-            )
-        return block.astype(self.description.dtype, copy=True)
+        """Copy a block, since its producer may fill the same buffer again. Never narrow it."""
+        fits = np.can_cast(block.dtype, self.description.dtype)
+        return block.astype(self.description.dtype if fits else np.float64, copy=True)

@@ -63,7 +63,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def find_dialect(lines: list[str], separator: str | None) -> Dialect:
-    """Choose the separator that makes rows of one width with the most numbers in them."""
+    """Choose the separator that makes the most rows of one width, and then the most numbers."""
     text = "".join(lines)
     dialects = []
     for one in [separator] if separator else SEPARATORS:
@@ -91,14 +91,14 @@ def _check_width(lines: list[str], separator: str) -> None:
         )
 
 
-def _score(dialect: Dialect, lines: list[str]) -> tuple[bool, int]:
+def _score(dialect: Dialect, lines: list[str]) -> tuple[bool, int, int]:
     if not any(dialect.separator in line for line in lines):
-        return False, 0
+        return False, 0, 0
     rows = list(dialect.rows(lines))
     width = usual_width(rows)
-    cells = (cell for row in rows if len(row.cells) == width for cell in row.cells)
-    digits = sum(len(cell) for cell in cells if is_number(cell))
-    return width > 1 and digits > 0, digits
+    full = [row.cells for row in rows if len(row.cells) == width]
+    digits = sum(len(cell) for cells in full for cell in cells if is_number(cell))
+    return width > 1 and digits > 0, len(full), digits
 
 
 def _could_be_one_column(rows: list[Row]) -> bool:

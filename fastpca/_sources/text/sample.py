@@ -1,7 +1,6 @@
 """What the start of a text file shows of the whole."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 
 from fastpca._sources.errors import InputError, listing
@@ -47,8 +46,7 @@ def take_sample(path: Path, options: Options) -> Sample:
         while (size < SAMPLE_SIZE or len(lines) < MIN_LINES) and (line := read_line(file)):
             lines.append(line if lines else line.removeprefix("\ufeff"))
             size += len(line)
-        fitting = sum(end < HEAD_SIZE for end in accumulate(map(len, lines[:HEAD_LINES])))
-        head = lines[: max(MIN_LINES, fitting)]
+        head = _head(lines)
         dialect = find_dialect(head, options.separator)
         rows = list(dialect.rows(head, skip))
         if not rows:
@@ -71,6 +69,18 @@ def take_sample(path: Path, options: Options) -> Sample:
     ]
     form = Form(path, encoding, dialect, layout.width, layout.start, length)
     return Sample(form, header.cells if header else None, body, notes)
+
+
+def _head(lines: list[str]) -> list[str]:
+    """Return the first few rows. Quotes can make several lines one row."""
+    rows = size = quotes = 0
+    for end, line in enumerate(lines, 1):
+        size, quotes = size + len(line), quotes + line.count('"')
+        if quotes % 2 == 0:
+            rows += 1
+            if rows >= HEAD_LINES or (rows >= MIN_LINES and size >= HEAD_SIZE):
+                return lines[:end]
+    return lines
 
 
 def _skip_notes(place: str, rows: list[Row]) -> list[str]:

@@ -82,7 +82,7 @@ class TextSource(Tabular):
         form = self.whole.form
         size = min(chunk_size(form.width) + self.row_size, form.length or 2**62)
         cells = size // self.row_size * form.width
-        return 16 * MB + 24 * size + 100 * cells + 4096 * form.width
+        return 24 * MB + 24 * size + 128 * cells + 4096 * form.width
 
     def parts(self, count: int) -> list[Part]:
         # No cut falls within the sample, so the titles and the header stay in the first part.
