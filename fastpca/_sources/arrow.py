@@ -72,14 +72,15 @@ class Converter:
     def __init__(self, schema: Any, columns: Columns, first_row: Sequence[Any]) -> None:
         """`first_row` has the start of each chosen list column, which gives its length."""
         kinds = [schema.field(i).type for i in columns.used]
-        self.titles = [columns.title(i) for i in columns.used]
-        for title, kind in zip(self.titles, kinds, strict=True):
+        self.columns = columns
+        for position, kind in enumerate(kinds):
             if _kind(kind) == "other":
+                title = self._title(position)
                 raise InputError(f"column {title!r} holds {kind}, not numbers. Leave it out.")
         lengths = (pc.list_value_length(_storage(one[:1]))[0].as_py() for one in first_row)
         self.lengths = [next(lengths) or 0 if _is_list(kind) else None for kind in kinds]
         if 0 in self.lengths:
-            title = self.titles[self.lengths.index(0)]
+            title = self._title(self.lengths.index(0))
             raise InputError(f"row 0 has no values in column {title!r}. Remove such rows.")
         _, self.width, _ = matrix_shape((0, sum(length or 1 for length in self.lengths)))
         self.dtype = np.result_type(*set(map(_numpy_dtype, kinds)))
@@ -95,11 +96,14 @@ class Converter:
         pieces = [self._piece(batch.column(i), i) for i in range(batch.num_columns)]
         return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
 
+    def _title(self, position: int) -> str:
+        return self.columns.title(self.columns.used[position])
+
     def _cast(self, column: Any) -> Any:
         return column if column.type == self.kind else column.cast(self.kind, safe=False)
 
     def _piece(self, column: Any, position: int) -> Array:
-        length, title, rows = self.lengths[position], self.titles[position], len(column)
+        length, title, rows = self.lengths[position], self._title(position), len(column)
         if length:
             column = _storage(column)
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, Self
 
 from fastpca._sources.base import Source
@@ -36,7 +37,7 @@ class Columns:
             i for i, field in enumerate(self.fields) if i not in used and field != (None, "empty")
         ]
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...] | None:
         chosen = [self.fields[i] for i in self.used]
         if any(field.name is None or field.kind == "list" for field in chosen):
@@ -67,6 +68,10 @@ class Columns:
             for what, positions in groups.items()
             if positions
         ]
+
+
+# Thousands of shards have the same columns, and need only one copy of them.
+_shared_columns = lru_cache(maxsize=4)(Columns)
 
 
 class Tabular(Source):
@@ -111,7 +116,7 @@ def choose(fields: Sequence[Field], options: Options) -> Columns:
         used = used or [i for i in kept if fields[i].kind == "number"]
     if not used:
         raise InputError(f"no column of numbers is left to use. It has {_catalogue(fields)}.")
-    return Columns(fields, used)
+    return _shared_columns(tuple(fields), tuple(used))
 
 
 def locate(fields: Sequence[Field], picks: Picks) -> list[int]:

@@ -17,7 +17,7 @@ from fastpca._sources.options import Options
 from fastpca._sources.stored import spans
 from fastpca._types import Array
 
-NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+SAMPLE_ROWS = 1000
 
 
 def open_frame(frame: Any, options: Options) -> Source:
@@ -44,14 +44,34 @@ def _kind(frame: Any, position: int, dtype: Any) -> Kind:
     if dtype.kind != "O" or dtype.name == "category" or not len(frame):
         return "other"
     column = frame.iloc[:, position]
-    if require("pandas", "io").api.types.infer_dtype(column) in NUMERIC_OBJECTS:
-        return "number"
-    first = np.asarray(next((cell for cell in column if np.ndim(cell) or _present(cell)), None))
-    return "list" if first.ndim == 1 and first.size and first.dtype.kind in "biuf" else "other"
+    cells = column.iloc[:SAMPLE_ROWS].dropna()
+    cells = cells if len(cells) else column.dropna().iloc[:SAMPLE_ROWS]
+    if not len(cells):
+        return "other"
+    if isinstance(cells.iloc[0], list | tuple | np.ndarray):
+        first = np.asarray(cells.iloc[0])
+        return "list" if first.ndim == 1 and first.size and first.dtype.kind in "biuf" else "other"
+    if all(isinstance(cell, str) and cell.isdigit() for cell in cells):
+        return "other"  # Whole numbers are kept as text on purpose: they are codes.
+    # A column that is mostly numbers is numeric, so that a stray word in it is an error.
+    return "number" if 2 * sum(map(_is_number, cells)) > len(cells) else "other"
 
 
-def _present(cell: Any) -> bool:
-    return bool(require("pandas", "io").notna(cell))
+def _is_number(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _check_objects(column: Any, title: str) -> None:
+    for row, (cell, gap) in enumerate(zip(column, column.isna(), strict=True)):
+        if not (gap or _is_number(cell)):
+            raise InputError(
+                f"row {row} has {cell!r} in column {title!r}, among numbers. Mend it, or leave "
+                "the column out with exclude= in fastpca.scan."
+            )
 
 
 def _to_arrow(frame: Any, columns: Columns) -> Any:
@@ -75,10 +95,13 @@ def _to_arrow(frame: Any, columns: Columns) -> Any:
 
 
 def _values(frame: Any, used: Any, dtype: np.dtype[Any]) -> Array:
-    chosen = frame.iloc[:, used]
+    chosen = frame.iloc[:, list(used)]
     if all(isinstance(one, np.dtype) and one.kind != "O" for one in set(chosen.dtypes)):
         return chosen.to_numpy(dtype)
-    return chosen.to_numpy(dtype, na_value=np.nan)
+    out = np.empty(chosen.shape, dtype, order="F")
+    for values, (_, column) in zip(out.T, chosen.items(), strict=True):
+        values[:] = column.to_numpy(object if column.dtype.kind == "O" else dtype, na_value=np.nan)
+    return out
 
 
 class FrameSource(Tabular):
@@ -94,7 +117,11 @@ class FrameSource(Tabular):
                 f"column {columns.title(text[0])!r} does not hold numbers. Convert it with "
                 "pandas.to_numeric, or leave it out."
             )
-        dtypes = set(self.frame.dtypes.iloc[list(columns.used)])
+        each = self.frame.dtypes.tolist()
+        for i in columns.used:
+            if each[i].kind == "O":
+                _check_objects(self.frame.iloc[:, i], columns.title(i))
+        dtypes = {each[i] for i in columns.used}
         dtype = np.result_type(*map(_numpy_dtype, dtypes))
         self.matrix = self._view(columns) if dtypes == {dtype} else None
         self.columns, self.notes = columns, columns.notes()

@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+import numpy as np
+
 from fastpca._description import Description
 from fastpca._extras import require
 from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
@@ -44,31 +46,33 @@ class ParquetSource(Tabular):
     def __init__(self, path: Path, options: Options) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         with _open(path) as file:
-            self.schema, metadata = file.schema_arrow, file.metadata
+            schema, metadata = file.schema_arrow, file.metadata
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         self.starts = [0, *accumulate(group.num_rows for group in groups)]
         if not self.starts[-1]:
             raise InputError("it has no rows. Restore it, or leave it out.")
-        if repeated := [name for name, n in Counter(self.schema.names).items() if n > 1]:
+        if repeated := [name for name, n in Counter(schema.names).items() if n > 1]:
             raise InputError(f"several columns are named {repeated[0]!r}. Rename all but one.")
         largest = max(groups, key=lambda group: group.total_byte_size)
         paged = (metadata.created_by or "").startswith(PAGED_WRITERS)
-        self.column_bytes = [
-            _column_bytes(largest.column(i), paged) for i in range(largest.num_columns)
-        ]
+        self.column_bytes = np.array(
+            [_column_bytes(largest.column(i), paged) for i in range(largest.num_columns)]
+        )
         self.footer_bytes = 16 * metadata.serialized_size
-        self.use(choose(fields_of(self.schema), options))
+        self.use(choose(fields_of(schema), options), schema)
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Columns, schema: Any = None) -> None:
+        # Schemas are not kept: those of many wide shards would add up.
+        schema = pq.read_schema(self.path) if schema is None else schema
         first_row = []
-        if names := [columns.title(i) for i in list_positions(self.schema, columns)]:
+        if names := [columns.title(i) for i in list_positions(schema, columns)]:
             with _open(self.path) as file:
                 first_row = next(file.iter_batches(1, columns=names)).select(names).columns
-        self.convert = Converter(self.schema, columns, first_row)
+        self.convert = Converter(schema, columns, first_row)
         self.columns, self.notes = columns, columns.notes()
         rows, dtype = self.starts[-1], self.convert.dtype
         self.run = 1 if first_row or self.spooled else min(rows, RUN_BYTES // dtype.itemsize)
-        held = sorted(self.column_bytes, reverse=True)
+        held = sorted(self.column_bytes.tolist(), reverse=True)
         if self.spooled:
             held = held[: LEAN_COLUMNS + len(held) - len(columns.used)]
         runs = 3 * self.run * dtype.itemsize * len(held)

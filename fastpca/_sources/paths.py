@@ -73,6 +73,8 @@ def _matches(given: str | os.PathLike[str]) -> list[Path]:
         raise FileNotFoundError(f"Cannot read {given}: there is no such file or folder.")
     matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
     paths = [Path(match).absolute() for match in matches]
+    # Spark and Dask leave _SUCCESS and _metadata among their shards.
+    paths = [one for one in paths if reader_of(one) or not one.name.startswith("_")]
     if path.name == "**":  # That lists each folder as well as what it holds.
         paths = [one for one in paths if one.is_file()]
     if not paths:

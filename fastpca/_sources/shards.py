@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._description import Description
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.errors import InputError, blaming, listing
@@ -16,6 +17,7 @@ from fastpca._types import Values
 
 # Shards are cut finer than the parts that are asked for, so that the parts come out even.
 PIECES_PER_PART = 8
+MAX_NOTES = 5
 
 
 def select(source: Source, names: Sequence[str]) -> Source:
@@ -30,9 +32,9 @@ def select(source: Source, names: Sequence[str]) -> Source:
         return source.matching(names)
 
 
-def align(source: Source, title: str, first: Source, first_title: str) -> Source:
-    """Return `source` with its columns in the order of `first`, or say how the two disagree."""
-    this, that = source.description, first.description
+def align(source: Source, title: str, that: Description, first_title: str) -> Source:
+    """Return `source` with its columns in the order of `that`, or say how the two disagree."""
+    this = source.description
     with blaming(title):
         if this.names and that.names and (odd := set(this.names) ^ set(that.names)):
             raise InputError(
@@ -58,11 +60,11 @@ class Shards(Source):
     def __init__(self, shards: Sequence[Source], titles: Sequence[str]) -> None:
         self.titles = titles
         self.shards = [
-            align(shard, title, shards[0], titles[0])
+            align(shard, title, shards[0].description, titles[0])
             for shard, title in zip(shards, titles, strict=True)
         ]
         self.files = [file for shard in shards for file in shard.files]
-        self.notes = shards[0].notes
+        self.notes = _merged_notes(self.shards, titles)
         each = [shard.description for shard in self.shards]
         self.sizes = [max(1, one.rows or one.rows_hint) for one in each]
         dtypes = {one.dtype for one in each}
@@ -106,6 +108,20 @@ class Shards(Source):
             out[row : row + len(panel)] = panel
             row += len(panel)
         return out
+
+
+def _merged_notes(shards: Sequence[Source], titles: Sequence[str]) -> list[str]:
+    """Return the first shard's notes, and what is different about the others."""
+    common = shards[0].notes
+    odd = [
+        f"{title}: {note}"
+        for shard, title in zip(shards, titles, strict=True)
+        for note in shard.notes
+        if note not in common
+    ]
+    if len(odd) > MAX_NOTES:
+        odd[MAX_NOTES:] = [f"There are {len(odd) - MAX_NOTES:,} more such notes on other files."]
+    return [*common, *odd]
 
 
 @dataclass

@@ -24,8 +24,8 @@ class StreamSource(Source, Part):
         first = next(blocks, None)
         if first is None:
             raise ValueError("The iterator gave no rows. If it was read before, make a new one.")
-        self.first, self.notes = first, first.notes
-        self.pending: Iterator[Source] | None = chain([first], blocks)
+        self.first, self.notes = first.description, first.notes
+        self.pending: Iterator[Source] | None = chain(iter([first]), blocks)
         seen = first.description
         # Whole numbers in the first block say nothing of the blocks to come.
         single = seen.dtype.kind == "f" and seen.dtype.itemsize <= 4

@@ -149,6 +149,13 @@ def test_pandas_own_dtypes():
     assert labels(source) == {"mixed": ["a", "1"], "c": [1, 2]}
 
 
+def test_numbers_held_as_text():
+    frame = pd.DataFrame({"code": ["01", "02", "03"], "x": ["1.5", pd.NA, "3"]})
+    check(open_source(frame), np.array([[1.5], [np.nan], [3]]))
+    with pytest.raises(ValueError, match=r"row 1 has '\?' in column 'x'"):
+        open_source(frame.fillna("?"))
+
+
 def test_tensor_column(tmp_path):
     table = pa.table({"t": pa.FixedShapeTensorArray.from_numpy_ndarray(X)})
     check(open_source(parquet(tmp_path, table)), X)

@@ -52,6 +52,7 @@ SAME = {
     "padded title": "Report,,\nRows:,3,\n,,\n" + CLEAN,
     "sep line": "sep=,\n" + CLEAN,
     "units": CLEAN.replace("b\n", "b\n,kg,m\n", 1),
+    "rule": CLEAN.replace("b\n", "b\n---,-,-\n", 1),
     "comments": "# by hand\n" + CLEAN.replace("\nB", "\n# checked\nB"),
     "footer": CLEAN + "Total,1237.75,1000005\n\nSource: us\n",
     "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -101,6 +102,22 @@ def test_header_that_could_be_data(table):
     assert [len(read(table(text, header=header))) for header in (True, False)] == [2, 3]
 
 
+def test_notes(table):
+    assert table("Report;;\nw;a;b\n5 kg;1,5;2\n6 kg;2;3\n", exclude="b").notes == [
+        "Read as utf-8 text, separated by semicolons, with the names on line 2.",
+        "Lines skipped above the rows: 1 ('Report').",
+        "The decimal mark is a comma.",
+        "Taken as text, since words outnumber plain numbers: w.",
+        "Columns used (1): a.",
+        "Columns set aside as labels (1): w.",
+        "Numeric columns left out (1): b.",
+    ]
+
+
+def test_last_rows_with_no_values(table):
+    check(table("name,a\nx,1\ny,\n\nSource,\n"), np.array([[1], [np.nan]]))
+
+
 def test_gaps(table):
     source = table("a,b\n1,NA\nn/a,2\n,3\nNaN,nan\n ? ,#DIV/0!\n-9.0,4\n", na_values="-9")
     assert np.isnan(read(source)).sum(axis=0).tolist() == [5, 3]
@@ -121,6 +138,9 @@ def test_ambiguous_mark(table, cell, point, comma):
     ("text", "message"),
     [
         ("a,b\n1,2\n\n3,ca. 4\n5,6\n", "line 4 has 'ca. 4' in column 'b'.*--exclude"),
+        ("1,x\n3,4\n5,6\n", "line 1 has 'x'.*--header"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "2 names, but its rows have 4"),
+        ("a,b\n1,5,2\n1,7,4\n", "2 names, but its rows have 3"),
         ("a;b\n1.5;2\n2.5;3,5\n", "line 3 has '3,5'.*decimal mark"),
         ("a,b\n1,2\n3\n5,6\n", "line 3 has 1 fields"),
         ("a,b\n1,2\n3,4,5\n5,6\n", "line 3 has 3 fields"),

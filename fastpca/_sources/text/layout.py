@@ -54,8 +54,9 @@ class Shape:
     def could_be_header(self, row: Row) -> bool:
         cells = row.cells
         fits = len(cells) >= self.width - 1 and not any(cells[self.width :])
-        alone = len(row.filled) == 1 and (self.width > 2 or len(cells) < self.width)
-        return fits and self.tally(row)[1] > 0 and not (alone and len(self.numeric) > 1)
+        title = row.filled == cells[:1] and len(self.numeric) > 1
+        numbers, words = self.tally(row)
+        return fits and words > numbers and not title
 
     def is_remark(self, row: Row) -> bool:
         """Whether a row is a title or a footnote: words, where no row of data would have them."""
@@ -82,6 +83,8 @@ def find_layout(rows: list[Row], options: Options) -> Layout:
         body = rows[len(list(takewhile(lambda row: _is_title(row, shape), rows))) :]
         if body and (options.header or (options.header is None and _names_columns(body, shape))):
             header, body = body[0], body[1:]
+        elif body and body[0] is not rows[0] and options.header is None:
+            header = _misfit_header(rows[rows.index(body[0]) - 1], body[0])
     else:
         body = rows[rows.index(header) + 1 :]
         body = body[len(list(takewhile(lambda row: _is_units(row, shape), body[:3]))) :]
@@ -106,9 +109,16 @@ def _is_title(row: Row, shape: Shape) -> bool:
     return misfit or (shape.is_remark(row) and not shape.is_data(row))
 
 
+def _misfit_header(above: Row, first: Row) -> Row | None:
+    """Several words right above the rows are meant as names, even if their count is wrong."""
+    adjacent = above.line + _lines(above) == first.line
+    named = len(above.filled) > 1 and not above.cells[0].startswith("#")
+    return above if adjacent and named else None
+
+
 def _is_units(row: Row, shape: Shape) -> bool:
     numbers, words = shape.tally(row)
-    return numbers == 0 < words
+    return numbers == 0 < words or (shape.width > 1 and not "".join(row.cells).strip("-"))
 
 
 def _last_run(rows: list[Row]) -> list[Row]:
@@ -139,7 +149,7 @@ def _names_columns(rows: list[Row], shape: Shape) -> bool:
     names = {i: value for i in shape.numeric if (value := _value(cells[i])) is not None}
     below = {i: [v for row in rest if (v := _value(row.cells[i])) is not None] for i in names}
     second = [column[0] for column in below.values() if column]
-    if not _is_scale(list(names.values())) or (len(second) > 2 and _is_scale(second)):
+    if not _is_scale(list(names.values())) or (cells[0] and len(second) > 2 and _is_scale(second)):
         return False
     odd = sum(_stands_out(names[i], below[i]) for i in names)
     telling = list(names.values()) == list(range(len(names))) or all(
@@ -183,9 +193,17 @@ def find_footer(rows: list[Row], options: Options) -> list[Row]:
     end = len(rows)
     while end > 1 and shape.is_remark(rows[end - 1]) and not shape.is_data(rows[end - 1]):
         end -= 1
+    # A name with no values, right below the others, is a row of gaps.
+    while end < len(rows) and _continues(rows[end - 1], rows[end]):
+        end += 1
     if end > 2 and _is_total(rows[end - 1], rows[: end - 1]):
         end -= 1
     return rows[end:]
+
+
+def _continues(above: Row, row: Row) -> bool:
+    adjacent = above.line + _lines(above) == row.line
+    return adjacent and len(row.cells) == len(above.cells) and ":" not in row.filled[0]
 
 
 def _is_total(last: Row, rows: list[Row]) -> bool:

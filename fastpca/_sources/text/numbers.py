@@ -28,6 +28,9 @@ REWRITES = (
 NEEDS_REWRITES = r"[^-+0-9.,eE]|-$"
 
 
+WITH_UNIT = r"^[-+]?[0-9][0-9.,]* ?[^0-9]{1,6}$"
+
+
 def _grammar(mark: str, group: str) -> str:
     grouped = "|".join(f"(?:{sign}[0-9]{{3}})+" for sign in (group, " ", "['’]"))
     whole = (

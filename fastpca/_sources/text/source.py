@@ -15,7 +15,7 @@ from fastpca._sources.errors import InputError, listing
 from fastpca._sources.options import Options
 from fastpca._sources.stored import MB
 from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed
-from fastpca._sources.text.numbers import GAPS, GRAMMARS, Cells, votes
+from fastpca._sources.text.numbers import GAPS, GRAMMARS, WITH_UNIT, Cells, votes
 from fastpca._sources.text.part import TextPart, chunk_size, settle_mark
 from fastpca._sources.text.sample import take_sample
 from fastpca._types import Array
@@ -34,7 +34,7 @@ class TextSource(Tabular):
         cells = Cells.of(table.columns, gaps)
         filled = cells.filled().sum(axis=0)
         numbers = cells.matching("|".join(GRAMMARS.values())).sum(axis=0)
-        fields = _fields(sample.header, filled, numbers)
+        fields = _fields(sample.header, filled, numbers, table.column(0))
         columns = choose(fields, options)
 
         mark = options.decimal or _decimal_mark(table, columns, gaps, form.dialect.separator)
@@ -57,9 +57,10 @@ class TextSource(Tabular):
             )
         )
         self.remarks = sample.notes + ([f"The decimal mark is {MARKS[mark]}."] if mark else [])
-        if mixed := [i for i in columns.labels if fields[i].kind == "other" and numbers[i]]:
+        near = (numbers > 0) | (2 * cells.matching(WITH_UNIT).sum(axis=0) > filled)
+        if mixed := [i for i in columns.labels if fields[i].kind == "other" and near[i]]:
             titles = listing(map(columns.title, mixed))
-            self.remarks.append(f"Mostly text, though with some numbers: {titles}.")
+            self.remarks.append(f"Taken as text, since words outnumber plain numbers: {titles}.")
         self.use(columns)
         self.whole = replace(self.whole, watched=watched)
 
@@ -113,7 +114,7 @@ def _labels(table: Any, fields: list[Field]) -> list[Any]:
     return [table.column(i) for i, field in enumerate(fields) if field.kind == "other"]
 
 
-def _fields(header: list[str] | None, filled: Array, numbers: Array) -> list[Field]:
+def _fields(header: list[str] | None, filled: Array, numbers: Array, first: Any) -> list[Field]:
     """A column that is mostly numbers is numeric, so that a stray word in it is an error."""
     kinds: list[Kind] = [
         "empty" if not count else "number" if 2 * numeric >= count else "other"
@@ -122,7 +123,10 @@ def _fields(header: list[str] | None, filled: Array, numbers: Array) -> list[Fie
     if header is None:
         return [Field(None, kind) for kind in kinds]
     if len(header) == len(kinds) - 1:  # Rows end with a separator, or start with their names.
-        header = [*header, ""] if kinds[-1] == "empty" else ["", *header]
+        if kinds[-1] == "empty":
+            header = [*header, ""]
+        elif kinds[0] == "other" or len(first.unique()) == len(first):
+            header = ["", *header]
     if len(header) < len(kinds) or any(header[len(kinds) :]):
         raise InputError(
             f"its header has {len(header):,} names, but its rows have {len(kinds):,} fields. "
