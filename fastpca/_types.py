@@ -1,6 +1,6 @@
 """Names for the kinds of array that travel through the package."""
 
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -9,3 +9,6 @@ Array: TypeAlias = NDArray[Any]
 
 Values: TypeAlias = Any
 """A 2-D block of real numbers: dense in any layout, or CSR; on the host or on a GPU."""
+
+Products: TypeAlias = Literal["single", "double", "fast"]
+"""The precision of products. Long sums are float64 in each."""

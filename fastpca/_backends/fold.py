@@ -1,0 +1,157 @@
+"""Moments, accumulated in place about a shift that stays close to the mean."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastpca._backends.base import Block, work_dtype
+from fastpca._errors import NotFinite
+from fastpca._moments import Form, Moments, add_outer
+from fastpca._sources.array import row_range
+from fastpca._types import Array, Products, Values
+
+GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples, modulo 1, spread evenly and fall in step with no period."""
+
+DENSE_ENOUGH = 0.08
+"""Above this fill, dense products beat sparse ones for a scatter matrix."""
+
+# Cancellation is bounded by this factor, however the data drifts, and the O(d²) moves of the
+# shift number only log n.
+_GROWTH = 4
+
+
+class Fold(ABC):
+    """Weighted sums of (x - shift), of its squares and, for a scatter, of its outer products."""
+
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        self.width, self.form, self.dtype = width, form, work_dtype(products)
+        # Wide input is shifted before it is narrowed, or a large offset would swamp it.
+        self.shift_dtype = np.dtype(
+            np.float32 if self.dtype.itemsize == 4 and fits_float32(given) else np.float64
+        )
+        self.shift = np.zeros(width)
+        self.sums, self.squares = np.zeros(width), np.zeros(width)
+        self.rows, self.weight, self._weight_at_next_move = 0, 0.0, 0.0
+
+    @abstractmethod
+    def accumulate(self, values: Array, weights: Array | None) -> None:
+        """Add dense rows, less the shift, to the sums."""
+
+    @abstractmethod
+    def accumulate_sparse(self, values: Values, weights: Array | None) -> None:
+        """Add canonical CSR rows to the sums, as they are, in float64."""
+
+    @abstractmethod
+    def cross(self) -> Array:
+        """Return the outer products' sum, to update in place. Only its upper triangle counts."""
+
+    @abstractmethod
+    def symmetric(self) -> Array:
+        """Return the outer products' sum whole, with the more exact squares on its diagonal."""
+
+    def add(self, block: Block) -> None:
+        values, weights = block
+        weight = values.shape[0] if weights is None else float(weights.sum())
+        if self.weight + weight > self._weight_at_next_move:
+            self.follow(block, weight)
+            self._weight_at_next_move = _GROWTH * (self.weight + weight)
+        if not sparse.issparse(values):
+            self.accumulate(values, weights)
+        elif self.form == "scatter" and values.nnz > DENSE_ENOUGH * values.shape[0] * self.width:
+            for piece in dense_pieces(block, height=1024):
+                self.accumulate(*piece)
+        else:
+            self.accumulate_sparse(_less_shift(canonical(values), self.shift), weights)
+        self.rows += values.shape[0]
+        self.weight += weight
+        if not np.isfinite(self.squares).all():
+            raise NotFinite
+
+    def follow(self, block: Block, weight: float) -> None:
+        """Move the shift to the mean of the rows so far and of this block."""
+        values, weights = block
+        if weights is None:
+            values = sample_rows(values, 128 if self.dtype == np.float32 else 16)
+            weights = np.ones(values.shape[0])
+        shares = weights / weights.sum()
+        ahead = rough_mean(values, shares)
+        step = (self.sums + weight * (ahead - self.shift)) / (self.weight + weight)
+        target = self.shift + step if self.rows else ahead
+        if sparse.issparse(values):
+            # A column with many zeros is near enough to zero already, and stays sparse.
+            target = np.where((shares @ (values != 0) > 0.9) | (self.shift != 0), target, 0)
+        self.move_to(target.astype(self.shift_dtype).astype(np.float64))
+
+    def move_to(self, shift: Array) -> None:
+        step, self.shift = shift - self.shift, shift
+        if self.rows:
+            halfway = self.sums - self.weight / 2 * step
+            self.squares -= 2 * halfway * step
+            self.sums -= self.weight * step
+            if self.form == "scatter":
+                padding = (0, len(self.cross()) - self.width)
+                step, halfway = np.pad(step, padding), np.pad(halfway, padding)
+                add_outer(self.cross(), -step, halfway)
+                add_outer(self.cross(), halfway, -step)
+
+    def moments(self) -> Moments:
+        offset = self.sums / self.weight
+        if self.form == "scatter":
+            spread, root = self.symmetric(), self.sums / np.sqrt(self.weight)
+            add_outer(spread, root, -root)
+        else:
+            spread = self.squares - self.sums * offset
+        return Moments(self.form, self.rows, self.weight, self.shift, offset, spread)
+
+
+def fits_float32(dtype: np.dtype[Any]) -> bool:
+    return np.can_cast(dtype, np.float32)
+
+
+def sample_rows(values: Values, count: int) -> Values:
+    rows = values.shape[0]
+    return values if rows <= count else values[(np.arange(count) * GOLDEN % 1 * rows).astype(int)]
+
+
+def rough_mean(values: Values, shares: Array) -> Array:
+    """Return a weighted mean that is exact for a constant dense column."""
+    if sparse.issparse(values):
+        return np.asarray(shares @ values, np.float64)
+    first = values[shares.argmax()].astype(np.float64)
+    return first + shares @ np.subtract(values, first, dtype=np.float64)
+
+
+def squares_fit_float32(values: Values) -> bool:
+    """Whether squares of rows like these stay well inside float32's range."""
+    sizes = np.abs(dense(sample_rows(values, 16)).astype(np.float32)).max(axis=0)
+    return not ((sizes > 1e12) | ((sizes > 0) & (sizes < 1e-10))).any()
+
+
+def dense(values: Values) -> Array:
+    return values.toarray() if sparse.issparse(values) else values
+
+
+def dense_pieces(block: Block, height: int) -> Iterator[Block]:
+    values, weights = block
+    for start in range(0, values.shape[0], height):
+        rows = dense(row_range(values, start, start + height))
+        yield Block(rows, None if weights is None else weights[start : start + height])
+
+
+def canonical(values: Values) -> Values:
+    """Return CSR rows with sorted indices and no duplicates, leaving the caller's as they are."""
+    if not values.has_canonical_format:
+        values = values.copy()
+        values.sum_duplicates()
+    return values
+
+
+def _less_shift(values: Values, shift: Array) -> Values:
+    if not shift.any():
+        return values
+    ones = sparse.csr_array(np.ones((values.shape[0], 1)))
+    return canonical(values - ones @ sparse.csr_array(shift[None]))

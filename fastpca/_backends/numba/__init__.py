@@ -1,0 +1,3 @@
+from fastpca._backends.numpy import NumpyKernels as NumbaKernels
+
+__all__ = ["NumbaKernels"]

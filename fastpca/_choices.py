@@ -1,0 +1,14 @@
+"""The values that each option takes. The command line reads them without importing NumPy."""
+
+CHOICES: dict[str, tuple[object, ...]] = {
+    "backend": ("auto", "numpy", "numba", "dask", "cupy"),
+    "svd_solver": ("auto", "covariance_eigh", "gram", "full", "randomized", "arpack"),
+    "center": (True, False),
+    "scale": (None, "std", "range"),
+    "whiten": (False, True),
+    "precision": ("auto", "double", "fast"),
+    "missing": ("error", "drop", "mean"),
+    "progress": ("auto", True, False),
+    "power_iteration_normalizer": ("auto", "QR", "LU", "none"),
+    "copy": (True, False),
+}

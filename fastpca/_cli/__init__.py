@@ -1,0 +1,47 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+import errno
+import signal
+import sys
+from typing import Any
+
+import click
+
+from fastpca import __version__
+from fastpca._cli.demo import demo
+from fastpca._cli.fit import fit
+from fastpca._cli.info import info
+from fastpca._cli.transform import inverse, transform
+
+
+class _Commands(click.Group):
+    """Turns the failures that a user can cause into one message and a non-zero exit."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (click.exceptions.Exit, click.Abort):
+            raise
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            place = f": {error.filename}" if error.filename else ""
+            raise click.ClickException(f"{error.strerror or error}{place}") from error
+        except (ValueError, ImportError, MemoryError) as error:
+            raise click.ClickException(str(error) or "Out of memory.") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="fastpca")
+def cli() -> None:
+    """Fast, exact principal component analysis for data of any shape and size."""
+
+
+for command in (fit, transform, inverse, info, demo):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # Leaving by an exception lets a half-written output be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    cli(prog_name="fastpca")

@@ -1,0 +1,48 @@
+import json
+from typing import Any
+
+import click
+
+from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
+from fastpca._cli.options import fitting_options, inputs_argument, json_option
+from fastpca._cli.reading import reading_options
+
+
+@click.command()
+@inputs_argument
+@click.option("-o", "--output", metavar="MODEL", help="Save the model, as .npz.")
+@fitting_options
+@reading_options
+@click.option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it.")
+@click.option("--explain", is_flag=True, help="Print the plan, and do no work.")
+@json_option
+def fit(
+    inputs: tuple[str, ...],
+    output: str | None,
+    settings: dict[str, Any],
+    reading: dict[str, Any],
+    checkpoint: str | None,
+    explain: bool,
+    as_json: bool,
+) -> None:
+    """Find the principal components of files, folders or globs."""
+    from dataclasses import asdict
+
+    from fastpca import _fit, _model_file
+    from fastpca._options import Options
+    from fastpca._sinks import check_output
+
+    options, source = Options(**settings), open_inputs(inputs, reading)
+    if explain:
+        plan = _fit.explain(source, options)
+        click.echo(json.dumps(asdict(plan)) if as_json else plan)
+        return
+    if output:
+        check_output(output, source.files)
+    result = _fit.fit(source, options, checkpoint=checkpoint)
+    model, plan = result.model, result.plan
+    report_fit(result)
+    notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")
+    if output:
+        _model_file.save(_model_file.Saved(model, options, plan), output)
+    click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))

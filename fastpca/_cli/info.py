@@ -1,0 +1,47 @@
+import json
+
+import click
+
+from fastpca import __version__
+from fastpca._cli.messages import summary, variance_table
+from fastpca._cli.options import json_option
+
+
+@click.command()
+@click.argument("model", required=False)
+@json_option
+def info(model: str | None, as_json: bool) -> None:
+    """Describe a model or, with none, the backends that work here."""
+    click.echo(_describe_model(model, as_json) if model else _describe_machine(as_json))
+
+
+def _describe_machine(as_json: bool) -> str:
+    from fastpca._backends import backends
+    from fastpca._backends.threads import thread_count
+    from fastpca._machine import free_memory
+    from fastpca._options import format_bytes
+
+    threads, memory = thread_count(), free_memory()
+    if as_json:
+        states = {name: status._asdict() for name, status in backends().items()}
+        facts = {"version": __version__, "threads": threads, "free_bytes": memory}
+        return json.dumps({**facts, "backends": states})
+    lines = [f"fastpca {__version__}: {threads} thread(s), {format_bytes(memory)} of free memory"]
+    return "\n".join(lines + [f"{name:<6} {status}" for name, status in backends().items()])
+
+
+def _describe_model(path: str, as_json: bool) -> str:
+    from fastpca import _model_file
+
+    model, options, plan, moments = _model_file.load(path)
+    settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
+    if as_json:
+        return json.dumps(summary(model, plan) | settings)
+    lines = [
+        f"{model.count:,} components of {model.width:,} columns, from {model.rows:,} rows",
+        ", ".join(f"{name}={value}" for name, value in settings.items()),
+        f"Fitted by {plan.solver} on {plan.backend}" + ("; takes more rows" if moments else ""),
+    ]
+    if model.names:
+        lines.append(f"Columns: {', '.join(model.names[:50])}" + ", ..." * (model.width > 50))
+    return "\n".join([*lines, variance_table(model)])

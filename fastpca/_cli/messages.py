@@ -1,0 +1,65 @@
+"""What commands print: results on standard output, notices on standard error."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from fastpca._fit import Fit
+    from fastpca._model import Model
+    from fastpca._plan import Plan
+    from fastpca._sources.base import Source
+
+_SHOWN_COMPONENTS = 10
+
+
+def notice(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def open_inputs(inputs: tuple[str, ...], reading: dict[str, Any]) -> Source:
+    """Open a command's inputs, and say how they were understood."""
+    from fastpca._sources import scan
+
+    source = scan(inputs[0] if len(inputs) == 1 else list(inputs), **reading)
+    for note in source.notes:
+        notice(note)
+    return source
+
+
+def report_fit(fit: Fit) -> None:
+    """Say how many rows a fit used and left out, and what fell short."""
+    model = fit.model
+    dropped = fit.rows_read - model.rows
+    left_out = f"; left out {dropped:,} of {fit.rows_read:,} rows for gaps" if dropped else ""
+    notice(f"Used {model.rows:,} rows and {model.width:,} columns{left_out}.")
+    if fit.warning:
+        notice(f"Warning: {fit.warning}")
+
+
+def summary(model: Model, plan: Plan) -> dict[str, Any]:
+    return {
+        "n_samples": model.rows,
+        "n_features": model.width,
+        "n_components": model.count,
+        "feature_names": model.names,
+        "explained_variance": model.variances.tolist(),
+        "explained_variance_ratio": model.ratios.tolist(),
+        "backend": plan.backend,
+        "solver": plan.solver,
+        "passes": plan.passes,
+    }
+
+
+def variance_table(model: Model) -> str:
+    lines = [f"{'component':>9}  {'variance':>14}  {'share':>8}  {'total':>8}"]
+    rows = zip(model.variances, model.ratios, model.ratios.cumsum(), strict=True)
+    lines += [
+        f"{number:>9}  {variance:>14.8g}  {share:>8.3%}  {total:>8.3%}"
+        for number, (variance, share, total) in enumerate(rows, 1)
+    ]
+    if model.count > _SHOWN_COMPONENTS + 2:
+        lines[_SHOWN_COMPONENTS + 1 : -1] = [f"{'...':>9}"]
+    return "\n".join(lines)

@@ -1,0 +1,76 @@
+"""The .npz layout that models and checkpoints share: a JSON header and plain arrays."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from fastpca._moments import Moments
+from fastpca._types import Array
+
+File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+
+_MOMENT_ARRAYS = ("origin", "offset", "spread", "low", "high")
+
+
+class _Newer(Exception):
+    pass
+
+
+def write(
+    file: IO[bytes], kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    present = {name: array for name, array in arrays.items() if array is not None}
+    text = json.dumps({"kind": f"fastpca {kind}", **header}).encode()
+    np.savez(file, format_version=version, header=np.bytes_(text), **present)
+    file.flush()
+
+
+@contextmanager
+def reading(
+    file: IO[bytes], name: object, kind: str, newest: int
+) -> Iterator[tuple[dict[str, Any], Mapping[str, Array]]]:
+    """Yield the header and the arrays. Whatever goes wrong with them is blamed on the file."""
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            if (version := int(arrays["format_version"])) > newest:
+                raise _Newer
+            header = json.loads(arrays["header"].item())
+            if header["kind"] != f"fastpca {kind}":
+                raise KeyError(kind)
+            yield header, arrays
+    except _Newer:
+        raise ValueError(
+            f"{name} is a {kind} of format version {version}, newer than the {newest} that this "
+            "fastpca reads. Upgrade fastpca."
+        ) from None
+    except KeyError as error:
+        raise ValueError(f"{name} is not a fastpca {kind}: it lacks the entries of one.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        MemoryError,
+        NotImplementedError,
+        OSError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(
+            f"{name} is not a fastpca {kind}, or is truncated or damaged ({error})."
+        ) from error
+
+
+def pack_moments(moments: Moments) -> tuple[dict[str, Any], dict[str, Any]]:
+    header = {"form": moments.form, "rows": moments.rows, "weight": moments.weight}
+    return header, {f"moments_{name}": getattr(moments, name) for name in _MOMENT_ARRAYS}
+
+
+def unpack_moments(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> Moments:
+    stored = {name: arrays[key] for name in _MOMENT_ARRAYS if (key := f"moments_{name}") in arrays}
+    return Moments(header["form"], header["rows"], header["weight"], **stored)

@@ -1,0 +1,154 @@
+"""A fitted model. Signs, ratios, noise variance and whitening are decided here and only here."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca._description import Description
+from fastpca._linalg import completed
+from fastpca._options import is_count_or_fraction
+from fastpca._spectrum import Spectrum, count_for_fraction
+from fastpca._types import Array
+
+# Loadings this close count as tied, so that solvers and backends agree on a component's sign.
+_TIE = 1e-4
+
+
+class Affine(NamedTuple):
+    """The map (x - shift) @ matrix + bias. Its arrays share the dtype of the products."""
+
+    shift: Array
+    matrix: Array
+    bias: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Components act on standardised rows, (x - center) / scale."""
+
+    mean: Array
+    scale: Array
+    components: Array
+    """k x d, in the dtype of the fitted attributes. All other arrays are float64."""
+    variances: Array
+    negligible: Array
+    """For each component, the variance that rounding alone could explain."""
+    total_variance: float
+    rows: int
+    weight: float
+    centered: bool
+    whiten: bool
+    residuals: Array | None = None
+    names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":
+        columns, count, rank = spectrum.columns, len(spectrum.variances), spectrum.rank
+        variances = np.where(np.arange(count) < rank, spectrum.variances, 0)
+        vectors = spectrum.vectors[:rank]
+        if not columns.variance.all():
+            vectors = np.where(columns.variance > 0, vectors, 0)
+        components = _with_fixed_signs(completed(vectors, count))
+
+        # Values stored as float32 carry their own rounding, which whitening must not blow up.
+        spacing = np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps
+        mean, total = columns.moments.mean, float(columns.variance.sum())
+        rounding = spacing**2 * ((mean / columns.scale) ** 2 / 4 + 4 * columns.variance)
+        negligible = components**2 @ np.where(columns.variance > 0, rounding, 0)
+        in_range = total == 0 or 1e-30 < total < 1e37
+        single = is_single(data.dtype) and in_range and not double
+        return cls(
+            mean,
+            columns.scale,
+            components.astype(np.float32 if single else np.float64, order="C", copy=False),
+            variances,
+            negligible,
+            total,
+            columns.moments.rows,
+            columns.moments.weight,
+            columns.centered,
+            bool(whiten),
+            spectrum.residuals,
+            data.names,
+            data.image_shape,
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.components)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    @property
+    def center(self) -> Array:
+        return self.mean if self.centered else np.zeros(self.width)
+
+    @property
+    def ratios(self) -> Array:
+        return self.variances / (self.total_variance or 1)
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean of the min(n, d) - k variances that are not kept."""
+        dropped = min(self.width, max(self.rows, int(self.weight))) - self.count
+        rest = max(0.0, self.total_variance - float(self.variances.sum()))
+        return rest / dropped if dropped > 0 else 0.0
+
+    @property
+    def score_names(self) -> list[str]:
+        return [f"pca{i}" for i in range(self.count)]
+
+    def truncate(self, wanted: Any) -> "Model":
+        if not is_count_or_fraction(wanted):
+            raise ValueError(f"Give a count from 1 or a fraction between 0 and 1, not {wanted!r}.")
+        count = wanted
+        if wanted < 1:
+            count = count_for_fraction(self.variances, self.total_variance, wanted)
+        if count > self.count:
+            raise ValueError(
+                f"Cannot truncate to {wanted}: the model has {self.count} components, which keep "
+                f"{self.ratios.sum():.4%} of the variance. Fit again with more."
+            )
+        return replace(
+            self,
+            components=self.components[:count].copy(),
+            variances=self.variances[:count],
+            negligible=self.negligible[:count],
+            residuals=None if self.residuals is None else self.residuals[:count],
+        )
+
+    def projection(self, dtype: Any) -> Affine:
+        """Return the map from rows to scores."""
+        matrix = (self.components / self.scale).T
+        if self.whiten:
+            deviations = self._deviations()
+            matrix *= np.divide(1, deviations, out=np.zeros(self.count), where=deviations > 0)
+        shift = self.center.astype(dtype)
+        # What rounding the centre to float32 loses comes back through the bias.
+        bias = (shift - self.center) @ matrix
+        return Affine(shift, matrix.astype(dtype, order="C"), bias.astype(dtype))
+
+    def reconstruction(self, dtype: Any) -> Affine:
+        """Return the map from scores to rows."""
+        matrix = self.components * self.scale
+        if self.whiten:
+            matrix *= self._deviations()[:, None]
+        return Affine(np.zeros(self.count, dtype), matrix.astype(dtype), self.center.astype(dtype))
+
+    def _deviations(self) -> Array:
+        return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))
+
+
+def is_single(dtype: np.dtype[Any]) -> bool:
+    """Whether input of this dtype gives float32 results."""
+    return dtype.kind == "f" and dtype.itemsize <= 4
+
+
+def _with_fixed_signs(vectors: Array) -> Array:
+    sizes = np.abs(vectors)
+    leaders = (sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return np.multiply(vectors, np.sign(vectors[np.arange(len(vectors)), leaders, None]), out=sizes)

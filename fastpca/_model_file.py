@@ -1,0 +1,91 @@
+"""The model file: one .npz with no pickle. docs/model-file.md describes the format."""
+
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from fastpca import _container as container
+from fastpca._atomic import replacing
+from fastpca._model import Model
+from fastpca._moments import Moments
+from fastpca._options import Options
+from fastpca._plan import Plan
+
+FORMAT = 1
+
+_ARRAYS = ("mean", "scale", "components", "variances", "negligible", "residuals")
+_FACTS = ("total_variance", "rows", "weight", "centered", "whiten", "names", "image_shape")
+# These suit the machine that fitted the model, not the one that loads it.
+_LOCAL_OPTIONS = ("backend", "memory_limit")
+
+
+class Saved(NamedTuple):
+    model: Model
+    options: Options
+    plan: Plan
+    moments: Moments | None = None
+    """What `partial_fit` needs to go on."""
+
+
+def save(saved: Saved, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        write(saved, file)
+        os.fsync(file.fileno())
+
+
+def load(path: str | os.PathLike[str]) -> Saved:
+    with Path(path).expanduser().open("rb") as file:
+        return read(file, path)
+
+
+def write(saved: Saved, file: IO[bytes]) -> None:
+    model, options, plan, moments = saved
+    header = {
+        "model": {name: getattr(model, name) for name in _FACTS},
+        "options": {
+            field.name: _plain(getattr(options, field.name))
+            for field in fields(options)
+            if field.name not in _LOCAL_OPTIONS
+        },
+        "plan": asdict(plan),
+    }
+    arrays = {name: getattr(model, name) for name in _ARRAYS}
+    if moments is not None:
+        header["moments"], more = container.pack_moments(moments)
+        arrays |= more
+    container.write(file, "model", FORMAT, header, arrays)
+
+
+def read(file: IO[bytes], name: object) -> Saved:
+    with container.reading(file, name, "model", FORMAT) as (header, arrays):
+        facts = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in header["model"].items()
+        }
+        model = Model(**facts, **{key: arrays[key] for key in _ARRAYS if key in arrays})
+        _check(model)
+        moments = (
+            container.unpack_moments(header["moments"], arrays) if "moments" in header else None
+        )
+        return Saved(model, Options(**header["options"]), Plan(**header["plan"]), moments)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _check(model: Model) -> None:
+    count, width = model.components.shape
+    for name, length in (
+        ("mean", width),
+        ("scale", width),
+        ("variances", count),
+        ("negligible", count),
+    ):
+        if getattr(model, name).shape != (length,):
+            raise ValueError(f"its {name} does not match its components")

@@ -1,0 +1,29 @@
+"""From options to the resources that a plan may use, and from a plan to its backend."""
+
+from fastpca._backends import load_kernels, status
+from fastpca._backends.base import Executor, Kernels
+from fastpca._backends.threads import Threads, thread_count
+from fastpca._description import Description
+from fastpca._machine import free_memory
+from fastpca._options import Options, parse_bytes
+from fastpca._plan import Plan, Resources
+
+_SHARE_OF_FREE_MEMORY = 0.7
+
+
+def resources(options: Options) -> Resources:
+    if options.memory_limit is None:
+        budget = int(_SHARE_OF_FREE_MEMORY * free_memory())
+    else:
+        budget = parse_bytes(options.memory_limit)
+    return Resources(budget, thread_count(), status)
+
+
+def start(plan: Plan, data: Description) -> tuple[Kernels, Executor]:
+    kernels = load_kernels(plan.kernels)
+    if plan.executor == "dask":
+        from fastpca._backends.dask import Dask
+
+        return kernels, Dask(plan.threads)
+    # An iterator's producer may reuse its buffer, so only files are read ahead.
+    return kernels, Threads(plan.threads, prefetch=data.home == "disk")

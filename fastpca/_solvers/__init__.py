@@ -1,0 +1,16 @@
+"""Solvers: plain functions from a centred matrix to a spectrum."""
+
+from collections.abc import Callable
+
+from fastpca._matrix import CenteredMatrix
+from fastpca._plan import Plan
+from fastpca._solvers import arpack, covariance, full, gram, randomized
+from fastpca._spectrum import Spectrum
+
+SOLVERS: dict[str, Callable[[CenteredMatrix, Plan], Spectrum]] = {
+    "covariance_eigh": covariance.solve,
+    "gram": gram.solve,
+    "full": full.solve,
+    "randomized": randomized.solve,
+    "arpack": arpack.solve,
+}

@@ -1,0 +1,77 @@
+"""SciPy's Lanczos on the data: one vector a pass, so many passes, and very little memory."""
+
+import numpy as np
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
+
+from fastpca._costs import FIRST_GUESS
+from fastpca._linalg import beyond, completed
+from fastpca._matrix import CenteredMatrix
+from fastpca._plan import Plan
+from fastpca._spectrum import NOISE, Spectrum, count_for_fraction, known_count
+from fastpca._types import Array
+
+
+def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
+    columns, options = matrix.columns, matrix.options
+    most, total = columns.most_components, columns.variance.sum()
+    count = room = known_count(columns, options) or min(FIRST_GUESS, most)
+    while True:
+        values, vectors, residuals = _leading(matrix, room)
+        if options.fraction is not None:
+            count = min(count_for_fraction(values, total, options.fraction), most)
+        if count <= room:
+            break
+        room = min(2 * room, most)
+
+    values, noise = np.maximum(values[:count], 0), NOISE["double"] * values[0]
+    residuals = residuals[:count] / np.maximum(values, noise or 1)
+    worst = residuals[values > 1e3 * noise].max(initial=0)
+    shortfall = None
+    if worst > max(options.tol, 1e-3):
+        shortfall = f"ARPACK stopped with relative residuals of {worst:.1e}. Use a direct solver."
+    return Spectrum(columns, values, vectors[:count], np.full(count, noise), residuals, shortfall)
+
+
+def _leading(matrix: CenteredMatrix, count: int) -> tuple[Array, Array, Array]:
+    width, rng = matrix.width, matrix.options.generator()
+    if width <= max(2 * count + 1, 20):  # Lanczos would span the whole space anyway.
+        return _ritz_pairs(matrix, np.eye(width), count)
+    if not matrix.columns.variance.any():
+        return _ritz_pairs(matrix, np.eye(count, width), count)
+    found = _lanczos(matrix, np.zeros((0, width)), count, rng)
+    values, found, residuals = _ritz_pairs(matrix, completed(found, count), count)
+    # One vector at a time can miss copies of a repeated eigenvalue, so look beyond those found.
+    for _ in range(count):
+        bar = values[-1] * (1 + 1e-6) + NOISE["double"] * values[0]
+        if matrix.columns.variance.sum() - values.sum() <= bar:
+            break
+        rival = beyond(found, completed(_lanczos(matrix, found, 1, rng), 1))
+        if (matrix.covariance_times(rival) @ rival.T).item() <= bar:
+            break
+        values, found, residuals = _ritz_pairs(matrix, np.vstack([found, rival]), count)
+    return values, found, residuals
+
+
+def _lanczos(matrix: CenteredMatrix, known: Array, count: int, rng: np.random.Generator) -> Array:
+    """Return the leading eigenvectors outside the span of `known`."""
+    total = matrix.columns.variance.sum()
+
+    def apply(vector: Array) -> Array:
+        image = matrix.covariance_times((vector - known @ vector @ known)[None])[0]
+        # The small shift keeps ARPACK's relative test meaningful where the variance is zero.
+        return (image - known @ image @ known) / total + 1e-9 * vector
+
+    operator = LinearOperator((matrix.width, matrix.width), apply, dtype=np.float64)
+    start, tolerance = rng.standard_normal(matrix.width), matrix.options.tol or 1e-8
+    try:
+        return eigsh(operator, count, which="LA", v0=start, tol=tolerance, maxiter=500)[1].T
+    except ArpackNoConvergence as stopped:
+        return np.asarray(stopped.eigenvectors.T)
+
+
+def _ritz_pairs(matrix: CenteredMatrix, basis: Array, count: int) -> tuple[Array, Array, Array]:
+    image = matrix.covariance_times(basis)
+    values, coordinates = np.linalg.eigh(image @ basis.T)
+    values, coordinates = values[::-1][:count], coordinates.T[::-1][:count]
+    vectors = coordinates @ basis
+    return values, vectors, np.linalg.norm(coordinates @ image - values[:, None] * vectors, axis=1)

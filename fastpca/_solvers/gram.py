@@ -1,0 +1,23 @@
+"""Eigenvectors of the n x n Gram matrix, for wide data: O(n²d), and a squared condition number."""
+
+import numpy as np
+
+from fastpca._backends.threads import serial_blas
+from fastpca._linalg import orthonormal
+from fastpca._matrix import CenteredMatrix
+from fastpca._plan import Plan
+from fastpca._solvers.symmetric import spectrum_of
+from fastpca._spectrum import Spectrum
+
+
+def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
+    gram = matrix.gram()
+    with serial_blas(when=len(gram) < 1024):
+        spectrum = spectrum_of(
+            gram, matrix.columns, matrix.options, matrix.kernels, matrix.products
+        )
+        del gram
+        # Each component is the combination of the rows that an eigenvector gives.
+        if not (rank := spectrum.rank):
+            return spectrum._replace(vectors=np.zeros((0, matrix.width)))
+        return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))
