@@ -25,8 +25,7 @@ from fastpca._types import Array
 _OPTION_NAMES = tuple(field.name for field in fields(Options))
 _INCREMENTAL_SOLVERS = ("auto", "covariance_eigh", "full")
 _FITTED = frozenset(
-    "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ scale_ "
-    "n_components_ n_samples_ noise_variance_ plan_ residuals_".split()
+    ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "mean_", "scale_", "n_components_", "n_samples_", "noise_variance_", "plan_", "residuals_"]
 )
 
 

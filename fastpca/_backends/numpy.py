@@ -15,8 +15,8 @@ from fastpca._backends.fold import (
     dense,
     dense_pieces,
     fits_float32,
-    squares_fit_float32,
     rough_mean,
+    squares_fit_float32,
 )
 from fastpca._errors import NotFinite
 from fastpca._model import Affine
