@@ -104,6 +104,7 @@ class Job:
         """An upper bound on what the fit allocates, with blocks of `height` rows or columns."""
         n, d, k = self.rows, self.data.width, self.kept
         blocks = self._block_bytes(min(height, n), d, gaps, solver == "covariance_eigh")
+        last: float
         if solver == "covariance_eigh":
             each, last = blocks + 3 * 8 * d * d, 8 * d * d * (5 if 5 * k >= d else 4)
         elif solver == "gram":

@@ -24,8 +24,18 @@ from fastpca._types import Array
 
 _OPTION_NAMES = tuple(field.name for field in fields(Options))
 _INCREMENTAL_SOLVERS = ("auto", "covariance_eigh", "full")
-_FITTED = frozenset(
-    ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "mean_", "scale_", "n_components_", "n_samples_", "noise_variance_", "plan_", "residuals_"]
+_FITTED = (
+    "components_",
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "mean_",
+    "scale_",
+    "n_components_",
+    "n_samples_",
+    "noise_variance_",
+    "plan_",
+    "residuals_",
 )
 
 
@@ -313,7 +323,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def _reset(self, width: int, names: tuple[str, ...] | None, seen: _Seen | None) -> None:
         for name in (*_FITTED, "_model", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self._seen, self.n_features_in_ = seen, width
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)

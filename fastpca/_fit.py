@@ -167,6 +167,7 @@ def _better_plan(
     """Return the next plan to try, if this one fell short and there is another that fits."""
     automatic = options.svd_solver == "auto"
     products, cause = plan.products, "left the smallest variances unresolved"
+    among: tuple[str, ...]
     if spectrum.shortfall and automatic:
         among, cause = ("covariance_eigh", "gram"), "did not converge"
     elif not (data.rereadable and _unresolved(spectrum, plan).any()):

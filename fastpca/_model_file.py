@@ -61,11 +61,11 @@ def write(saved: Saved, file: IO[bytes]) -> None:
 
 def read(file: IO[bytes], name: object) -> Saved:
     with container.reading(file, name, "model", FORMAT) as (header, arrays):
-        facts = {
+        facts: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value
             for key, value in header["model"].items()
         }
-        model = Model(**facts, **{key: arrays[key] for key in _ARRAYS if key in arrays})
+        model = Model(**facts | {key: arrays[key] for key in _ARRAYS if key in arrays})
         _check(model)
         moments = (
             container.unpack_moments(header["moments"], arrays) if "moments" in header else None

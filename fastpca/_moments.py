@@ -72,7 +72,7 @@ def merge(a: Moments, b: Moments) -> Moments:
 
 def shortened(root: Array) -> Array:
     """Return a matrix with the same RᵀR and no more rows than columns."""
-    return np.linalg.qr(root, mode="r") if root.shape[0] > root.shape[1] else root
+    return np.asarray(np.linalg.qr(root, mode="r")) if root.shape[0] > root.shape[1] else root
 
 
 def add_outer(matrix: Array, left: Array, right: Array) -> None:

@@ -1,7 +1,7 @@
 """Every automatic choice, as a pure function of the data's description and the resources."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -98,14 +98,11 @@ def plan_fit(
         for solver, obstacle in zip(solvers, obstacles, strict=True)
         if not obstacle
     }
-    layouts = {}
-    for solver in (ranked := _ranked(seconds, options)):
-        for layouts[solver] in _layouts(solver, job, options, resources, seconds[solver]):
-            if layouts[solver].peak_bytes <= resources.budget:
-                break
-        else:
-            continue
-        break
+    layouts, ranked = {}, _ranked(seconds, options)
+    for solver in ranked:
+        layouts[solver] = _best_layout(solver, job, options, resources, seconds[solver])
+        if layouts[solver].peak_bytes <= resources.budget:
+            break
     else:
         raise _too_large(layouts, job, options, resources.budget)
 
@@ -260,10 +257,10 @@ class _Layout(NamedTuple):
     peak_bytes: int
 
 
-def _layouts(
+def _best_layout(
     solver: str, job: Job, options: Options, resources: Resources, seconds: float
-) -> Iterator[_Layout]:
-    """Yield ways to cut up the work, from the quickest to the leanest."""
+) -> _Layout:
+    """Return the quickest way to cut up the work that fits the budget, or else the leanest."""
     data, gaps = job.data, options.missing != "error"
     threads = resources.threads if seconds > 1.5e-3 else 1
     rows = max(_BLOCK_BYTES // data.row_bytes, job.best_height(solver))
@@ -278,7 +275,8 @@ def _layouts(
             peak += threads * int(
                 min(rows, job.rows) * data.width * (8 + 3 * data.block_copies * 8)
             )
-        yield _Layout(threads, rows, columns, basis, peak)
+        if peak <= resources.budget:
+            break
         if rows * data.row_bytes > _BLOCK_BYTES // 4 and rows > 64:
             rows, columns = rows // 2, max(64, columns // 2)
         elif solver == "randomized" and basis > 3 * job.block:
@@ -288,7 +286,8 @@ def _layouts(
         elif rows > 1:
             rows, columns = rows // 2, max(1, columns // 2)
         else:
-            return
+            break
+    return _Layout(threads, rows, columns, basis, peak)
 
 
 def _too_large(

@@ -84,7 +84,7 @@ def _likeliest_rank(variances: Array, rows: float) -> int:
     best, best_evidence = 1, -np.inf
     prior = kept = gaps = inverse_gaps = 0.0
     with np.errstate(divide="ignore"):
-        for k in range(1, min(width - 1, np.count_nonzero(values > floor)) + 1):
+        for k in range(1, min(width - 1, int((values > floor).sum())) + 1):
             # Each k adds only its own terms to the running sums, so the search is O(d²).
             newest, half = values[k - 1], (width - k + 1) / 2
             prior += gammaln(half) - half * np.log(np.pi) - np.log(2)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn
 
 import numpy as np
 
@@ -34,12 +33,12 @@ class Reader:
             kept = complete if kept is None else kept & complete
         return None if kept is None or kept.all() else kept
 
-    def refuse(self, values: Values, part: Part, start: int) -> NoReturn:
+    def refusal(self, values: Values, part: Part, start: int) -> ValueError:
         """Explain why sums over a block, which starts at the part's row `start`, are not finite."""
         if found := gaps.first_unusable(values, gaps_allowed=self.missing != "error"):
             row, column, value = found
-            raise ValueError(gaps.describe(value, part.name_row(start + row), column, self.names))
-        raise Overflow(
+            return ValueError(gaps.describe(value, part.name_row(start + row), column, self.names))
+        return Overflow(
             f"The values from {part.name_row(start)} on are too large: their products overflow. "
             "Rescale the data or, if it is float32, pass precision='double'."
         )
@@ -91,8 +90,7 @@ def moments(
     try:
         return reader.kernels.moments(blocks, reader.width, form, products, extremes), blocks.start
     except NotFinite:
-        pass
-    reader.refuse(blocks.latest, part, blocks.start)
+        raise reader.refusal(blocks.latest, part, blocks.start) from None
 
 
 def observed_sums(reader: Reader, part: Part, weights: Array | None) -> Array:
@@ -100,7 +98,7 @@ def observed_sums(reader: Reader, part: Part, weights: Array | None) -> Array:
     blocks = _Blocks(reader, part, weights)
     for block in blocks.as_read():
         if gaps.first_unusable(block.values, gaps_allowed=True):
-            reader.refuse(block.values, part, blocks.start)
+            raise reader.refusal(block.values, part, blocks.start)
         total = gaps.merge_observed(total, gaps.observed_sums(*block))
     return total
 

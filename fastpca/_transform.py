@@ -50,11 +50,9 @@ class _Mapper:
         result = project(values if means is None else gaps.filled(values, means), out)
         # A value that is not finite spoils its whole row, so one column tells.
         if not np.isfinite(result[:, 0]).all():
-            try:
-                self.reader.refuse(values, part, start)
-            except Overflow:
-                if self.reader.missing != "drop":
-                    raise
+            error = self.reader.refusal(values, part, start)
+            if not (isinstance(error, Overflow) and self.reader.missing == "drop"):
+                raise error
         return result
 
 

@@ -67,7 +67,6 @@ def _leaves(task: Task[T], parts: Sequence[Part], extras: Sequence[Any]) -> list
     return [
         run(shared, part.chunk, _constant(extra), part.open)
         if isinstance(part, DaskPart)
-        # Inside its task, since a scheduler would start every leaf that has a dependency of its own.
         else run(shared, None, _constant(extra), functools.partial(_given, part))
         for part, extra in zip(parts, extras, strict=True)
     ]

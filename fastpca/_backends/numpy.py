@@ -25,7 +25,7 @@ from fastpca._types import Array, Products, Values
 
 _CACHED_BYTES = 1 << 19
 _RUN = 16
-"""Sums and squares stay in float32 for this many rows, so that no outlier swallows its followers."""
+"""Squares add up in float32 for this many rows only, so no outlier swallows its followers."""
 
 
 def _cached_rows(width: int, dtype: np.dtype[Any], least: int) -> int:

@@ -1,4 +1,4 @@
-"""An SVD of the data's triangular factor: one pass, the slowest, and accurate for tiny variances."""
+"""An SVD of the data's triangular factor: one pass, the slowest, and right on tiny variances."""
 
 import numpy as np
 
