@@ -5,17 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fastpca._backends import backends
+    from fastpca._cluster import cluster
+    from fastpca._compression import compress, decompress, open_archive
     from fastpca._estimator import PCA, load
+    from fastpca._report import report
     from fastpca._sources import scan
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "backends", "load", "scan"]
+__all__ = [
+    "PCA",
+    "backends",
+    "cluster",
+    "compress",
+    "decompress",
+    "load",
+    "open_archive",
+    "report",
+    "scan",
+]
 
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
     "PCA": "_estimator",
     "backends": "_backends",
+    "cluster": "_cluster",
+    "compress": "_compression",
+    "decompress": "_compression",
     "load": "_estimator",
+    "open_archive": "_compression",
+    "report": "_report",
     "scan": "_sources",
 }
 

@@ -1,4 +1,4 @@
-"""What each solver costs in time and memory, as formulas in n, d and k.
+"""What each solver costs in time, as formulas in n, d and k.
 
 Rates are those of one core, as measured by the planner's grid in benchmarks/. Only their ratios
 matter: the planner compares times and never promises one.
@@ -16,7 +16,6 @@ KRYLOV_STEPS = 7
 
 _FLOPS = {"fast": 120e9, "single": 80e9, "double": 40e9}
 _READ_RATE = {"memory": 10e9, "disk": 1.5e9, "stream": 1.5e9, "dask": 1e9}
-_BLAS_BUFFERS = 4 << 20
 
 
 def block_size(count: int, oversamples: int) -> int:
@@ -99,33 +98,3 @@ class Job:
         return {"covariance_eigh": 2048, "full": 4 * self.data.width, "randomized": 256}.get(
             solver, 1
         )
-
-    def peak_bytes(self, solver: str, threads: int, height: int, basis: int, gaps: bool) -> int:
-        """An upper bound on what the fit allocates, with blocks of `height` rows or columns."""
-        n, d, k = self.rows, self.data.width, self.kept
-        blocks = self._block_bytes(min(height, n), d, gaps, solver == "covariance_eigh")
-        last: float
-        if solver == "covariance_eigh":
-            each, last = blocks + 3 * 8 * d * d, 8 * d * d * (5 if 5 * k >= d else 4)
-        elif solver == "gram":
-            each = self._block_bytes(min(height, d), n, gaps, True) + 3 * 8 * n * n
-            last = 5 * 8 * n * n
-        elif solver == "full":
-            side = min(n, d)
-            each = blocks + 8 * d * (4 * min(height, n) + 6 * side)
-            last = 8 * side * (5 * d + 6 * side)
-        else:
-            block = self.block if solver == "randomized" else k
-            each = blocks + 8 * block * (3 * d + 2 * min(height, n))
-            last = 8 * (d * (1.5 * basis + 6 * block) + 5 * basis**2)
-            each, last = each + last / threads, 0
-        columns, model = 8 * d * 16 * threads, 8 * d * k * 5
-        readers = threads * (self.data.reader_bytes + _BLAS_BUFFERS)
-        return int(max(threads * each, last) + columns + model + readers)
-
-    def _block_bytes(self, height: int, width: int, gaps: bool, densified: bool) -> float:
-        entry = self.data.row_bytes / self.data.width
-        # A block is still held while the next two are read; kernels widen it once.
-        held = 3 * self.data.block_copies * entry
-        widened = 8 if self.data.density is None or densified else 4 * entry
-        return height * width * (held + widened + (2 * 8 + 2 if gaps else 0))

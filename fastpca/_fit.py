@@ -16,7 +16,8 @@ from fastpca._matrix import CenteredMatrix
 from fastpca._model import Model, is_single
 from fastpca._moments import Moments
 from fastpca._options import Options
-from fastpca._plan import Plan, Resources, plan_fit
+from fastpca._placement import Resources
+from fastpca._plan import Plan, plan_fit
 from fastpca._sinks import check_output
 from fastpca._solvers import SOLVERS, covariance, full
 from fastpca._sources.base import Source
@@ -116,7 +117,9 @@ def fit_moments(moments: Moments, plan: Plan, data: Description, options: Option
 def checked_weights(sample_weight: Any, rows: int | None) -> Array | None:
     if sample_weight is None:
         return None
-    on_host = sample_weight.get() if hasattr(sample_weight, "device_id") else sample_weight
+    on_host = (
+        sample_weight.get() if type(sample_weight).__module__.startswith("cupy") else sample_weight
+    )
     weights = np.asarray(on_host, np.float64)
     if weights.ndim == 0 and rows is not None:
         weights = np.full(rows, weights)

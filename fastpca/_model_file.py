@@ -65,7 +65,8 @@ def read(file: IO[bytes], name: object) -> Saved:
             key: tuple(value) if isinstance(value, list) else value
             for key, value in header["model"].items()
         }
-        model = Model(**facts | {key: arrays[key] for key in _ARRAYS if key in arrays})
+        facts.update({key: arrays[key] for key in _ARRAYS if key in arrays})
+        model = Model(**facts)
         _check(model)
         moments = (
             container.unpack_moments(header["moments"], arrays) if "moments" in header else None

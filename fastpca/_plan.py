@@ -1,23 +1,19 @@
 """Every automatic choice, as a pure function of the data's description and the resources."""
 
-import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastpca._backends import Status
-from fastpca._choices import CHOICES
 from fastpca._costs import FIRST_GUESS, KRYLOV_STEPS, Job, basis_size, block_size
 from fastpca._description import Description
-from fastpca._errors import BackendError, MemoryLimitError
+from fastpca._errors import MemoryLimitError
+from fastpca._footprint import fit_bytes, projection_bytes
 from fastpca._model import is_single
 from fastpca._options import Options, format_bytes
+from fastpca._placement import Resources, choose_backend
 from fastpca._spectrum import check_count
 from fastpca._types import Products
 
 _BLOCK_BYTES = 4 << 20
-_NUMBA_BYTES = 256 << 20
-"""What importing Numba and compiling a kernel add to the process."""
 _STEP_LIMIT = 300
 
 _REASONS = {
@@ -27,13 +23,6 @@ _REASONS = {
     "arpack": "it needs the least memory",
     "full": "an SVD resolves the smallest variances",
 }
-
-
-class Resources(NamedTuple):
-    budget: int
-    threads: int
-    status: Callable[[str], Status]
-    """Asked only about backends that would be used, since asking imports them."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,13 +129,10 @@ def plan_fit(
 def plan_projection(data: Description, count: int, options: Options, resources: Resources) -> Plan:
     """Plan one pass that maps rows to `count` columns and hands them on a block at a time."""
     rows = _rows(data)
-    row_bytes = (3 * data.block_copies + 1) * data.row_bytes + 6 * 8 * count
-    row_bytes += 16 * data.width * (data.density is None or options.missing == "mean")
     threads = resources.threads if rows * data.width * (count + 32) > 2e7 else 1
     height = max(256, _BLOCK_BYTES // max(data.row_bytes, 8 * count))
     while True:
-        fixed = threads * (data.reader_bytes + 16 * data.width * count + (2 << 20))
-        peak = int(fixed + 24 * data.width * count + threads * min(height, rows) * row_bytes)
+        peak = projection_bytes(data, count, threads, min(height, rows), options.missing == "mean")
         if peak <= resources.budget:
             break
         if threads == height == 1:
@@ -162,39 +148,6 @@ def plan_projection(data: Description, count: int, options: Options, resources: 
     single = is_single(data.dtype) and data.density is None and options.precision != "double"
     products: Products = "single" if single else "double"
     return Plan(backend, "projection", 1, peak, why, kernels, executor, products, threads, height)
-
-
-def choose_backend(
-    data: Description, options: Options, resources: Resources, rows: int, work: float, spare: int
-) -> tuple[str, str, str, str]:
-    """Return the backend, its kernels, its executor, and the reason."""
-    wanted, why = options.backend, "it was asked for"
-    if wanted == "auto" and (wanted := os.environ.get("FASTPCA_BACKEND") or "auto") != "auto":
-        why = "FASTPCA_BACKEND names it"
-        if wanted not in CHOICES["backend"]:
-            raise ValueError(
-                f"FASTPCA_BACKEND must be one of {CHOICES['backend']}, not {wanted!r}."
-            )
-    if wanted != "auto" and not (state := resources.status(wanted)):
-        raise BackendError(f"backend={wanted!r} cannot run here: {state.reason}")
-    executor = "dask" if wanted == "dask" or data.home == "dask" else "threads"
-    if executor == "dask" and not data.rereadable:
-        raise ValueError("Dask's workers cannot share an iterator. Use backend='auto', or files.")
-    if wanted not in ("auto", "dask"):
-        return wanted, wanted, executor, why
-
-    entries = rows * data.width * (1 if data.density is None else 4 * data.density)
-    if entries < 4e6 and work < 2e9:
-        kernels, because = "numpy", "the job is too small to compile for"
-    elif spare < _NUMBA_BYTES:
-        kernels, because = "numpy", "Numba's compiler would not fit in the memory limit"
-    elif not resources.status("numba"):
-        kernels, because = "numpy", "Numba cannot be imported"
-    else:
-        kernels, because = "numba", "the job is large enough for compiled kernels"
-    if executor == "dask":
-        return "dask", kernels, executor, why if wanted == "dask" else "the input is Dask's"
-    return kernels, kernels, executor, because
 
 
 def _rows(data: Description) -> int:
@@ -270,7 +223,7 @@ def _best_layout(
     basis = basis_size(job.block, data.width) if solver == "randomized" else 2 * job.kept + 20
     while True:
         height = columns if solver == "gram" else rows
-        peak = job.peak_bytes(solver, threads, height, basis, gaps)
+        peak = fit_bytes(job, solver, threads, height, basis, gaps)
         if solver == "gram":
             peak += threads * int(
                 min(rows, job.rows) * data.width * (8 + 3 * data.block_copies * 8)

@@ -6,7 +6,8 @@ from fastpca._backends.threads import Threads, thread_count
 from fastpca._description import Description
 from fastpca._machine import free_memory
 from fastpca._options import Options, parse_bytes
-from fastpca._plan import Plan, Resources
+from fastpca._placement import Resources
+from fastpca._plan import Plan
 
 _SHARE_OF_FREE_MEMORY = 0.7
 

@@ -186,7 +186,7 @@ def test_sparse_layouts(solver, backend, convert):
 
 def test_randomized_restarts_within_a_memory_limit():
     X = np.random.default_rng(0).standard_normal((300, 4000))
-    pca = PCA(6, svd_solver="randomized", memory_limit="12MB").fit(X)
+    pca = PCA(6, svd_solver="randomized", memory_limit="14MB").fit(X)
     assert pca.plan_.basis_limit < 16 * pca.plan_.passes
     assert_matches(pca, oracle(X))
 

@@ -8,9 +8,13 @@ from typing import Any
 import click
 
 from fastpca import __version__
+from fastpca._cli.bench import bench
+from fastpca._cli.cluster import cluster
+from fastpca._cli.compress import compress, decompress
 from fastpca._cli.demo import demo
 from fastpca._cli.fit import fit
 from fastpca._cli.info import info
+from fastpca._cli.report import report
 from fastpca._cli.transform import inverse, transform
 
 
@@ -37,7 +41,7 @@ def cli() -> None:
     """Fast, exact principal component analysis for data of any shape and size."""
 
 
-for command in (fit, transform, inverse, info, demo):
+for command in (fit, transform, inverse, compress, decompress, report, cluster, info, bench, demo):
     cli.add_command(command)
 
 
