@@ -16,6 +16,8 @@ from fastpca._sources.base import Part
 from fastpca._sources.dask import DaskPart
 
 _PART_BYTES = 1 << 27
+# Each part sends a d x d result. This many are enough to balance the load and lose little work.
+_PARTS_PER_WORKER = 64
 _FAN_IN = 4
 
 
@@ -27,7 +29,8 @@ class Dask(Executor):
     def part_count(self, size: int) -> int:
         client = _client()
         workers = self.threads if client is None else sum(client.nthreads().values())
-        return max(1, workers, size // _PART_BYTES)
+        workers = max(1, workers)  # An adaptive cluster starts with none.
+        return max(workers, min(size // _PART_BYTES, _PARTS_PER_WORKER * max(workers, 16)))
 
     def map(
         self, task: Task[T], parts: Sequence[Part], extras: Sequence[Any], tick: Tick
@@ -77,7 +80,8 @@ def _given(part: Part, _: None) -> Part:
 
 
 def _run(task: Task[T], chunk: Any, extra: Any, open_part: Callable[[Any], Part]) -> T:
-    return task(open_part(chunk), extra)
+    with serial_blas():  # For the scheduler of processes, whose BLAS nobody else limits.
+        return task(open_part(chunk), extra)
 
 
 def _merge_all(merge: Callable[[T, T], T], *values: T) -> T:

@@ -4,14 +4,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from operator import methodcaller
 from typing import Any
 
 import dask
 import numpy as np
+from dask.system import CPU_COUNT
 
 from fastpca._description import Description
 from fastpca._sources.array import ArrayPart, as_matrix, check_dtype, check_shape
-from fastpca._sources.base import Part, Source
+from fastpca._sources.base import Labelled, Part, Source
+from fastpca._sources.columns import Field, choose
+from fastpca._sources.errors import blaming
+from fastpca._sources.frame import SAMPLE_ROWS, open_frame
+from fastpca._sources.options import Options
+from fastpca._sources.subset import join
 from fastpca._types import Values
 
 _CHUNK_BYTES = 1 << 27
@@ -71,37 +78,43 @@ def _parts(array: Any) -> list[Part]:
     ]
 
 
+def open_dask(data: Any, options: Options) -> Source:
+    kind = type(data).__name__
+    if kind == "DataFrame":
+        return DaskFrameSource(data, options)
+    if kind != "Array":
+        raise ValueError(
+            f"Expected a 2D Dask array or a Dask frame, got a {kind}. "
+            "Make one of it with to_frame() or dask.array.from_delayed()."
+        )
+    check_shape(data.shape)
+    check_dtype(data.dtype)
+    if np.isnan(data.shape[1]):
+        raise ValueError("The array's width is unknown. Call compute_chunk_sizes() on it.")
+    if options.columns is None and not options.exclude:
+        return DaskSource(data)
+    with blaming("the array"):
+        columns = choose([Field(None, "number")] * data.shape[1], options)
+    source = DaskSource(_whole_rows(data)[:, list(columns.used)])
+    source.notes = columns.notes()
+    return source
+
+
 class DaskSource(Source):
-    def __init__(self, data: Any) -> None:
-        self._frame, names = None, None
-        if hasattr(data, "columns"):
-            self._frame, (data, names) = data, self._numbers(data)
-        check_shape(data.shape if hasattr(data, "chunks") else (0,))
-        check_dtype(data.dtype)
-        if np.isnan(data.shape[1]):
-            raise ValueError("The array's width is unknown. Call compute_chunk_sizes() on it.")
-        self._original, self._array = data, _whole_rows(data)
-        rows = None if np.isnan(data.shape[0]) else int(data.shape[0])
-        sample = data._meta
+    def __init__(self, array: Any, names: tuple[str, ...] | None = None) -> None:
+        sample = array._meta
+        self._original, self._array = array, _whole_rows(array)
+        rows = None if np.isnan(array.shape[0]) else int(array.shape[0])
         self.description = Description(
             rows,
-            int(data.shape[1]),
-            data.dtype,
+            int(array.shape[1]),
+            array.dtype,
             "dask",
             names,
             density=_ASSUMED_DENSITY if hasattr(sample, "nnz") else None,
             on_device=_is_device(sample),
             has_panels=rows is not None,
         )
-
-    def _numbers(self, frame: Any) -> tuple[Any, tuple[str, ...] | None]:
-        numbers = frame.select_dtypes(["number", "bool"], exclude="timedelta")
-        if labels := [name for name in frame.columns if name not in numbers.columns]:
-            self.notes = [f"Set aside as labels: {', '.join(map(str, labels))}."]
-        single = all(dtype == np.float32 for dtype in numbers.dtypes)
-        array = numbers.astype(np.float32 if single else np.float64).to_dask_array()
-        named = all(isinstance(name, str) for name in numbers.columns)
-        return array, tuple(numbers.columns) if named else None
 
     def parts(self, count: int) -> list[Part]:
         """Return a part for each chunk, whatever the count: the chunks are the caller's choice."""
@@ -111,14 +124,9 @@ class DaskSource(Source):
         return _parts(_whole_rows(self._original.T))
 
     def local_parts(self) -> Iterator[Part]:
-        if self._frame is None:
-            yield from _parts(self._array)
-            return
-        from fastpca._sources import open_source
-
-        for partition in self._frame.to_delayed():
-            if len(rows := partition.compute()):
-                yield from open_source(rows).parts(1)
+        parts: list[Any] = _parts(self._array)
+        for part, chunk in zip(parts, _computed([part.chunk for part in parts]), strict=True):
+            yield part.open(chunk)
 
     def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: Any) -> Any:
         array = self._array
@@ -132,6 +140,79 @@ class DaskSource(Source):
             meta=np.empty_like(like, dtype, shape=(0, 0)),
             token="pca",
         )
+
+
+class DaskFrameSource(DaskSource):
+    """Each partition is read as a pandas frame, with the columns that were chosen for all."""
+
+    def __init__(self, frame: Any, options: Options) -> None:
+        model: Any = open_frame(_sample(frame), options)
+        about, self._frame, self.notes = model.description, frame, model.notes
+        self._used = list(model.columns.used)
+        # Dask only guesses that a column is whole numbers. A later partition may have gaps.
+        dtype = np.dtype(np.float32 if about.dtype in (np.float16, np.float32) else np.float64)
+        empty = np.empty((0, about.width), dtype)
+        used = self._used
+        if about.names and frame.columns.is_unique:  # Then Dask need not even read the others.
+            frame, used = frame[list(about.names)], list(range(about.width))
+        array = frame.map_partitions(partial(_numbers, used, empty), meta=empty)
+        super().__init__(array, about.names)
+
+    def local_parts(self) -> Iterator[Part]:
+        start = 0
+        for partition in _computed(self._frame.to_delayed()):
+            if len(partition):
+                (part,) = open_frame(partition, Options(columns=self._used)).parts(1)
+                yield _Partition(part, start)
+            start += len(partition)
+
+
+def _sample(frame: Any) -> Any:
+    """Return an empty frame of these columns or, if only cells can tell their kind, some rows."""
+    if any(dtype == np.dtype(object) or str(dtype).startswith("list") for dtype in frame.dtypes):
+        for partition in frame.partitions:
+            if len(rows := partition.map_partitions(methodcaller("head", SAMPLE_ROWS)).compute()):
+                return rows
+    return frame._meta
+
+
+def _numbers(used: list[int], empty: Values, partition: Any) -> Values:
+    if not len(partition):
+        return empty
+    source = open_frame(partition, Options(columns=used))
+    if (width := source.description.width) != empty.shape[1]:
+        raise ValueError(
+            f"One partition of the frame has {width:,} values in a row, and another has "
+            f"{empty.shape[1]:,}. All lists need one length."
+        )
+    blocks = list(source.parts(1)[0].blocks(len(partition)))
+    return join(blocks, axis=0).astype(empty.dtype, copy=False)
+
+
+@dataclass
+class _Partition(Part):
+    """A computed partition, whose rows are numbered within the whole frame."""
+
+    part: Part
+    start: int
+
+    def __post_init__(self) -> None:
+        self.rows = self.part.rows
+
+    def blocks(self, height: int) -> Iterator[Values]:
+        return self.part.blocks(height)
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        return self.part.labelled_blocks(height)
+
+    def name_row(self, row: int) -> str:
+        return f"row {self.start + row}"
+
+
+def _computed(chunks: list[Any]) -> Iterator[Any]:
+    """Bring the chunks here in order, as many at a time as a local scheduler would hold."""
+    for start in range(0, len(chunks), CPU_COUNT):
+        yield from dask.compute(*chunks[start : start + CPU_COUNT])
 
 
 def _map_chunk(chunk: Values, run: Callable[[Values, int], Values], block_id: Any = None) -> Values:

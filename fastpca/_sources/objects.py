@@ -33,6 +33,8 @@ def open_object(data: Any, options: Options) -> Source:
         if len(getattr(data[0], "shape", ())) == 2:
             blocks = [open_object(block, options) for block in data]
             return Shards(blocks, [f"block {i}" for i in range(len(blocks))])
+    if type(data).__module__.startswith("dask"):
+        return _module("dask").open_dask(data, options)
     if foreign := _open_foreign(data, options):
         return narrowed(foreign, options, "the array")
     if isinstance(data, Iterable) and not _is_array_like(data):
@@ -56,8 +58,6 @@ def _open_foreign(data: Any, options: Options) -> Source | None:
     # Base classes count too: a GeoDataFrame is a pandas frame.
     kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(data).__mro__}
     library = type(data).__module__.partition(".")[0]
-    if library.startswith("dask"):
-        return _module("dask").DaskSource(data)
     if ("pandas", "DataFrame") in kinds:
         return open_frame(data, options)
     if kinds & {("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")}:
