@@ -40,6 +40,10 @@ def _shifted(values: Array, shift: Array) -> Array:
     return np.subtract(values, shift, dtype=shift.dtype, casting="unsafe")
 
 
+def _shifted_panel(panel: Panel, dtype: np.dtype[Any]) -> Array:
+    return np.subtract(dense(panel.values), panel.shift[:, None], dtype=dtype, casting="unsafe")
+
+
 class BlasFold(Fold):
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
@@ -123,12 +127,9 @@ class _RootFold:
 
 
 class NumpyKernels(Kernels):
-    def fold(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> Fold:
-        """Start the sums for blocks of the dtype `given`."""
-        return BlasFold(width, form, products, given)
-
-    def shift_panel(self, panel: Panel, dtype: np.dtype[Any]) -> Array:
-        return np.subtract(dense(panel.values), panel.shift[:, None], dtype=dtype, casting="unsafe")
+    def fold(self, first: Block, form: Form, products: Products) -> Fold:
+        """Start the sums for blocks like the first."""
+        return BlasFold(first.values.shape[1], form, products, first.values.dtype)
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")
     def moments(
@@ -139,11 +140,7 @@ class NumpyKernels(Kernels):
             return Moments.empty(form, width)
         if products != "double" and not squares_fit_float32(first.values):
             products = "double"
-        fold = (
-            _RootFold(width)
-            if form == "root"
-            else self.fold(width, form, products, first.values.dtype)
-        )
+        fold = _RootFold(width) if form == "root" else self.fold(first, form, products)
         low, high = np.full(width, np.inf), np.full(width, -np.inf)
         blocks = chain([first], blocks)
         del first
@@ -176,13 +173,13 @@ class NumpyKernels(Kernels):
 
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
         dtype = work_dtype(products)
-        fold = self.fold(rows, "scatter", products, dtype)
+        fold = BlasFold(rows, "scatter", products, dtype)
         for panel in panels:
-            fold.accumulate(self.shift_panel(panel, dtype), panel.weights)
+            fold.accumulate(_shifted_panel(panel, dtype), panel.weights)
         return fold.symmetric()
 
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
-        pieces = [self.shift_panel(panel, mixes.dtype) @ mixes for panel in panels]
+        pieces = [_shifted_panel(panel, mixes.dtype) @ mixes for panel in panels]
         return np.concatenate(pieces, dtype=np.float64)
 
     def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:

@@ -1,0 +1,112 @@
+"""Running moments on the compiled kernels: in floats, in rounded integers and in exact ones."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from fastpca._backends.base import Block
+from fastpca._backends.fold import Fold, fits_float32
+from fastpca._backends.numba import csr, scatter
+from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
+from fastpca._backends.numba.target import target
+from fastpca._moments import Form, Moments
+from fastpca._types import Array, Products, Values
+
+
+class FloatFold(Fold):
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        super().__init__(width, form, products, given)
+        size = padded(width)
+        self._totals = aligned_zeros((2, size), np.float64)
+        self.sums, self.squares = self._totals[:, :width]
+        self._cross = aligned_zeros((size, size), np.float64) if form == "scatter" else None
+        self._factors = aligned_zeros((self._depth(),), self.dtype)
+        self._strips = empty_strips(self._depth(), width, self.dtype) if form == "scatter" else None
+        self._rows_packed = 0
+
+    def _depth(self) -> int:
+        """The rows multiplied at a time: enough to repay adding the products to the scatter."""
+        return int(os.environ.get("DEPTH", 0)) or (128 if self.width <= 256 else 256)
+
+    def accumulate(self, values: Array, weights: Array | None) -> None:
+        shift = np.zeros(
+            padded(self.width), self.shift_dtype if fits_float32(values.dtype) else float
+        )
+        shift[: self.width] = self.shift
+        for piece in readable(values, weights):
+            self._add(piece, shift)
+
+    def accumulate_panel(self, values: Array, shift: Array, weights: Array | None) -> None:
+        """Add rows that each have a shift of their own."""
+        start, shift = 0, shift.astype(self.dtype)
+        for piece in readable(values, weights):
+            self._add(piece, shift[start : (start := start + len(piece.values))], by_row=True)
+
+    def _add(self, piece: Block, shift: Array, by_row: bool = False) -> None:
+        buffers = self._totals, self._factors, self._strips, self._cross
+        scatter.add_floats(*piece, shift, *buffers, self._advance(piece), by_row=by_row)
+
+    def _advance(self, piece: Block) -> int:
+        """Count rows in whole runs, so that no two runs have the same number."""
+        before = self._rows_packed
+        self._rows_packed += len(piece.values) + -len(piece.values) % len(self._factors)
+        return before
+
+    def accumulate_sparse(self, values: Values, weights: Array | None) -> None:
+        csr.add_moments(values, weights, self._totals, self._cross)
+
+    def cross(self) -> Array:
+        assert self._cross is not None
+        return self._cross
+
+    def symmetric(self) -> Array:
+        whole = np.empty((self.width, self.width))
+        scatter.mirror(self._cross, whole)
+        np.fill_diagonal(whole, self.squares)
+        return whole
+
+
+class RoundedFold(FloatFold):
+    """precision="fast". Means and variances stay unrounded, so rounding adds nothing to the trace."""
+
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        super().__init__(width, form, products, given)
+        size, depth = padded(width), scatter.ROUNDED_DEPTH
+        noise = np.random.default_rng(0).random(depth * target().lanes(np.float32) + size + 1024)
+        self._integers = (
+            empty_strips(depth // 2, width, np.int32),
+            aligned_zeros((size,), np.int32),
+            aligned_zeros((size,), np.float64),
+            (0.999 * (noise - 0.5)).astype(np.float32),
+        )
+
+    def _depth(self) -> int:
+        return scatter.ROUNDED_DEPTH
+
+    def _add(self, piece: Block, shift: Array, by_row: bool = False) -> None:
+        buffers = self._totals, self._factors, self._strips, self._cross
+        scatter.add_rounded(*piece, shift, *buffers, self._advance(piece), *self._integers)
+
+
+class ByteFold(FloatFold):
+    """The scatter of unweighted dense bytes. Its sums are integers, exact in float64."""
+
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        super().__init__(width, form, products, given)
+        self.shift[:] = 0 if given.kind == "i" else 128
+        self._strips = empty_strips(int(os.environ.get("DEPTH", 0)) or 256, width, np.int32)
+        self._column_sums = aligned_zeros((padded(width),), np.int32)
+
+    def follow(self, block: Block, weight: float) -> None:
+        """Nothing is rounded, so the shift can stay where it is."""
+
+    def accumulate(self, values: Array, weights: Array | None) -> None:
+        for piece, _ in readable(values):
+            scatter.add_bytes(piece, self._totals, self._strips, self._column_sums, self._cross)
+
+    def moments(self) -> Moments:
+        self.squares[:] = self.cross().diagonal()[: self.width]
+        # A move by whole numbers is exact too, and leaves nothing large to cancel.
+        self.move_to(self.shift + np.rint(self.sums / self.weight))
+        return super().moments()

@@ -1,0 +1,262 @@
+"""A small language for vector code. Running a function written in it emits LLVM instructions.
+
+Numba's own loops do not keep a tile in registers. Here, plain Python loops and branches unroll at
+compile time, while `loop`, `when` and `cases` become loops and branches in the machine code.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
+
+Index: TypeAlias = "Value | int"
+
+_FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+_I32 = ir.IntType(32)
+
+
+def _type(dtype: np.dtype[Any], lanes: int) -> ir.Type:
+    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+    scalar = _FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(bits)
+    return ir.VectorType(scalar, lanes) if lanes > 1 else scalar
+
+
+def _arithmetic(on_integers: str, on_floats: str = "") -> Callable[["Value", Any], "Value"]:
+    def apply(a: "Value", b: Any) -> "Value":
+        a, b = _alike(a, b)
+        emit = getattr(builder.get(), on_floats if a.dtype.kind == "f" else on_integers)
+        return Value(emit(a.code, b.code), a.dtype)
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[["Value", Any], "Value"]:
+    def apply(a: "Value", b: Any) -> "Value":
+        a, b = _alike(a, b)
+        emit = builder.get().fcmp_ordered if a.dtype.kind == "f" else builder.get().icmp_signed
+        return Value(emit(symbol, a.code, b.code), np.dtype(bool))
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector in a register. Numbers and scalars broadcast against vectors."""
+
+    code: ir.Value
+    dtype: np.dtype[Any]
+
+    __add__ = __radd__ = _arithmetic("add", "fadd")
+    __mul__ = __rmul__ = _arithmetic("mul", "fmul")
+    __sub__ = _arithmetic("sub", "fsub")
+    __truediv__ = _arithmetic("", "fdiv")
+    __floordiv__ = _arithmetic("udiv")
+    __mod__ = _arithmetic("urem")
+    __and__ = _arithmetic("and_")
+    __or__ = _arithmetic("or_")
+    __xor__ = _arithmetic("xor")
+    __lshift__ = _arithmetic("shl")
+    __rshift__ = _arithmetic("ashr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    equals = _comparison("==")
+
+    @property
+    def lanes(self) -> int:
+        return getattr(self.code.type, "count", 1)
+
+    def astype(self, dtype: Any) -> "Value":
+        old, new = self.dtype, np.dtype(dtype)
+        wider, signed = new.itemsize > old.itemsize, old.kind == "i"
+        if old.kind == "f":
+            name = "fptosi" if new.kind != "f" else "fpext" if wider else "fptrunc"
+        elif new.kind == "f":
+            name = "sitofp" if signed else "uitofp"
+        else:
+            name = "trunc" if not wider else "sext" if signed else "zext"
+        return Value(getattr(builder.get(), name)(self.code, _type(new, self.lanes)), new)
+
+    def view(self, dtype: Any) -> "Value":
+        """Return the same bits as lanes of another dtype."""
+        new = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // new.itemsize
+        return Value(builder.get().bitcast(self.code, _type(new, lanes)), new)
+
+    def spread(self, lanes: int) -> "Value":
+        if self.lanes == lanes:
+            return self
+        blank = ir.Constant(_type(self.dtype, lanes), ir.Undefined)
+        first = Value(builder.get().insert_element(blank, self.code, _I32(0)), self.dtype)
+        return shuffle(first, first, [0] * lanes)
+
+    def fold(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+        """Combine all the lanes into a scalar."""
+        value, half = self, self.lanes
+        while half := half // 2:
+            value = combine(value, shuffle(value, value, np.arange(self.lanes) ^ half))
+        return Value(builder.get().extract_element(value.code, _I32(0)), self.dtype)
+
+
+def constant(number: Any, dtype: Any = np.int64, lanes: int = 1) -> Value:
+    numbers = np.full(lanes, number, dtype)
+    code = ir.Constant(
+        _type(numbers.dtype, lanes), numbers.tolist() if lanes > 1 else numbers.item()
+    )
+    return Value(code, numbers.dtype)
+
+
+def _alike(*operands: Any) -> list[Value]:
+    known = [operand for operand in operands if isinstance(operand, Value)] or [constant(0)]
+    lanes, dtype = max(value.lanes for value in known), known[0].dtype
+    return [
+        x.spread(lanes) if isinstance(x, Value) else constant(x, dtype, lanes) for x in operands
+    ]
+
+
+def shuffle(a: Value, b: Value, picks: Iterable[int]) -> Value:
+    """Pick lanes by their place in a followed by b."""
+    places = list(picks)
+    order = constant(places, np.int32, len(places))
+    return Value(builder.get().shuffle_vector(a.code, b.code, order.code), a.dtype)
+
+
+def select(condition: Value, yes: Any, no: Any) -> Value:
+    yes, no = (value.spread(max(value.lanes, condition.lanes)) for value in _alike(yes, no))
+    return Value(builder.get().select(condition.code, yes.code, no.code), yes.dtype)
+
+
+def minimum(a: Value, b: Any) -> Value:
+    return select(a < b, a, b)
+
+
+def maximum(a: Value, b: Any) -> Value:
+    return select(a > b, a, b)
+
+
+def below(count: Value, lanes: int) -> Value:
+    """Mark the first `count` lanes."""
+    return constant(range(lanes), np.int32, lanes) < minimum(count, lanes).astype(np.int32)
+
+
+def _call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.get().module, kind, name)
+    return builder.get().call(function, arguments)
+
+
+def _suffix(dtype: np.dtype[Any], lanes: int) -> str:
+    return f"v{lanes}" * (lanes > 1) + ("f" if dtype.kind == "f" else "i") + str(8 * dtype.itemsize)
+
+
+def instruction(name: str, result: Value, *arguments: Value) -> Value:
+    """Call an intrinsic by its full name, for a value of the same type as `result`."""
+    return Value(_call(name, result.code.type, *(value.code for value in arguments)), result.dtype)
+
+
+def math(name: str, *operands: Any) -> Value:
+    """Apply one of LLVM's own functions, such as "sqrt", to each lane."""
+    first, *_ = values = _alike(*operands)
+    return instruction(f"llvm.{name}.{_suffix(first.dtype, first.lanes)}", first, *values)
+
+
+def multiply_add(a: Any, b: Any, total: Any) -> Value:
+    return math("fmuladd", a, b, total)
+
+
+def prefetch(address: Value, level: int) -> None:
+    """Ask for a line to be brought into the level 1 or 2 cache. Any address is safe."""
+    pointer = builder.get().inttoptr(address.code, cgutils.voidptr_t)
+    _call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(4 - level), _I32(1))
+
+
+class Variable:
+    """A value that loops and branches change. It ends up in a register."""
+
+    def __init__(self, value: Value) -> None:
+        self._slot, self._dtype = cgutils.alloca_once(builder.get(), value.code.type), value.dtype
+        self.value = value
+
+    @property
+    def value(self) -> Value:
+        return Value(builder.get().load(self._slot), self._dtype)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        builder.get().store(value.code, self._slot)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An array in memory. Vectors run along its `axis`, where elements are adjacent."""
+
+    base: Value
+    dtype: np.dtype[Any]
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+    axis: int
+
+    def address(self, index: Any) -> Value:
+        address = self.base
+        for axis, at in enumerate(index if isinstance(index, tuple) else (index,)):
+            address += at * (self.dtype.itemsize if axis == self.axis else self.strides[axis])
+        return address
+
+    def _pointer(self, index: Any, lanes: int) -> ir.Value:
+        kind = _type(self.dtype, lanes).as_pointer()
+        return builder.get().inttoptr(self.address(index).code, kind)
+
+    def __getitem__(self, index: Any) -> Value:
+        return self.load(index, 1)
+
+    def load(self, index: Any, lanes: int, mask: Value | None = None) -> Value:
+        """Read a vector. Lanes outside the mask are zero, and their memory is not touched."""
+        pointer = self._pointer(index, lanes)
+        if mask is None:
+            return Value(builder.get().load(pointer, align=1), self.dtype)
+        name, zeros = (
+            f"llvm.masked.load.{_suffix(self.dtype, lanes)}.p0",
+            constant(0, self.dtype, lanes),
+        )
+        return Value(
+            _call(name, zeros.code.type, pointer, _I32(1), mask.code, zeros.code), self.dtype
+        )
+
+    def __setitem__(self, index: Any, value: Value) -> None:
+        code = value.astype(self.dtype).code
+        builder.get().store(code, self._pointer(index, value.lanes), align=1)
+
+    def store(self, index: Any, value: Value, mask: Value) -> None:
+        name = f"llvm.masked.store.{_suffix(self.dtype, value.lanes)}.p0"
+        code, pointer = value.astype(self.dtype).code, self._pointer(index, value.lanes)
+        _call(name, ir.VoidType(), code, pointer, _I32(1), mask.code)
+
+    def add(self, index: Any, value: Value, times: Value | None = None) -> None:
+        """Add in the array's own precision."""
+        value, old = value.astype(self.dtype), self.load(index, value.lanes)
+        self[index] = old + value if times is None else multiply_add(value, times, old)
+
+
+def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
+    """Like `range`, at run time: the body is emitted once. Never `break` out of it."""
+    bounds = (bound.code for bound in _alike(start, stop, step))
+    with cgutils.for_range_slice(builder.get(), *bounds) as (index, _):
+        yield Value(index, np.dtype(np.int64))
+
+
+@contextmanager
+def when(condition: Value) -> Iterator[None]:
+    with builder.get().if_then(condition.code):
+        yield
+
+
+def cases(value: Value, options: Iterable[int]) -> Iterator[int]:
+    """Emit the body once for each option, to run if `value` equals it."""
+    for option in options:
+        with when(value.equals(option)):
+            yield option

@@ -1,0 +1,44 @@
+"""The vector registers and instructions of the processor that Numba compiles for."""
+
+import platform
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import config
+from numba.core.codegen import get_host_cpu_features
+
+
+class Target(NamedTuple):
+    vector_bytes: int
+    tile_rows: int
+    tile_vectors: int
+    """A tile's sums, one row of its vectors and one broadcast value must all fit in registers."""
+    reads_float16: bool = False
+    pair_product: str | None = None
+    """The intrinsic that multiplies int16 lanes and adds them in pairs."""
+    quad_product: str | None = None
+    """The intrinsic that adds products of unsigned and signed bytes, in fours, to int32 sums."""
+
+    def lanes(self, dtype: Any) -> int:
+        return self.vector_bytes // np.dtype(dtype).itemsize
+
+
+def target_for(features: set[str]) -> Target:
+    if {"avx512f", "avx512bw", "avx512vl"} <= features:
+        quads = "llvm.x86.avx512.vpdpbusd.512" if "avx512vnni" in features else None
+        return Target(64, 8, 3, True, "llvm.x86.avx512.pmaddw.d.512", quads)
+    if {"avx2", "fma", "f16c"} <= features:
+        quads = "llvm.x86.avx512.vpdpbusd.256" if "avxvnni" in features else None
+        return Target(32, 4, 3, True, "llvm.x86.avx2.pmadd.wd", quads)
+    return Target(16, 8, 3, True) if "neon" in features else Target(16, 4, 2)
+
+
+@cache
+def target() -> Target:
+    listed = getattr(config, "CPU_FEATURES", None)
+    flags = (get_host_cpu_features() if listed is None else listed).split(",")
+    features = {flag[1:] for flag in flags if flag.startswith("+")}
+    # Every 64-bit ARM processor has NEON, and LLVM does not list it on every system.
+    arm = platform.machine().lower() in ("aarch64", "arm64")
+    return target_for(features | {"neon"} if arm else features)

@@ -1,0 +1,145 @@
+"""Register tiles: a few rows by a few vectors of a product, summed without touching memory."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca._backends.numba.simd import (
+    Value,
+    Variable,
+    View,
+    cases,
+    constant,
+    instruction,
+    loop,
+    maximum,
+    minimum,
+    multiply_add,
+    prefetch,
+    select,
+)
+from fastpca._backends.numba.strips import LINE
+from fastpca._backends.numba.target import target
+
+Product = Callable[[Value, Value, Value], Value]
+"""Adds a scalar times a vector to a vector of sums."""
+
+
+def pair_product(left: Value, right: Value, sums: Value) -> Value:
+    """Each int32 lane holds two rows as int16."""
+    left = left.spread(right.lanes)
+    if name := target().pair_product:
+        return sums + instruction(name, sums, left.view(np.int16), right.view(np.int16))
+    return sums + (left >> 16) * (right >> 16) + (left << 16 >> 16) * (right << 16 >> 16)
+
+
+def quad_product(left: Value, right: Value, sums: Value) -> Value:
+    """Each int32 lane holds four rows as int8. The sums gain 128 times `left`'s bytes, too.
+
+    The instruction takes one unsigned operand, and flipping a byte's top bit adds 128 to it.
+    """
+    name = target().quad_product
+    assert name
+    return instruction(name, sums, sums, right ^ -0x7F7F7F80, left.spread(right.lanes))
+
+
+class Lookahead:
+    """Fetches the next rows a little at each step of a product, which hides the read behind it."""
+
+    def __init__(self, values: View, start: Value, rows: Value, steps: Value) -> None:
+        by_rows, size = values.axis == 1, values.dtype.itemsize
+        self._run = (values.shape[1] if by_rows else rows) * size
+        self._stride = values.strides[0 if by_rows else 1]
+        self._pace = minimum(rows * values.shape[1] * size // maximum(steps, 1) + 1, LINE)
+        self._line, self._along = Variable(values.address((start, 0))), Variable(constant(0))
+
+    def advance(self) -> None:
+        prefetch(self._line.value + self._along.value, level=2)
+        along = self._along.value + self._pace
+        self._line.value += select(along < self._run, 0, self._stride)
+        self._along.value = select(along < self._run, along, 0)
+
+
+class Tile(NamedTuple):
+    """Rows of the product from `row` on, and `vectors` strips of its columns from `strip` on."""
+
+    row: Value
+    strip: Value
+    vectors: int
+
+    def multiply(
+        self,
+        left: Iterable[tuple[Value, list[Value]]],
+        right: View,
+        product: Product = multiply_add,
+        ahead: Lookahead | None = None,
+    ) -> list[tuple[Value, Value, Value]]:
+        """Return the row, the first column and the sums of each of the tile's vectors.
+
+        `left` yields the number of a row of `right`, with what multiplies it in each of our rows.
+        """
+        lanes, zeros = target().lanes(right.dtype), _zeros(right.dtype)
+        places = np.ndindex(target().tile_rows, self.vectors)
+        sums = {place: Variable(zeros) for place in places}
+        for step, scalars in left:
+            row = [right.load((self.strip + j, step * lanes), lanes) for j in range(self.vectors)]
+            for (i, j), total in sums.items():
+                total.value = product(scalars[i], row[j], total.value)
+            if ahead:
+                ahead.advance()
+        return [(self.row + i, (self.strip + j) * lanes, sums[i, j].value) for i, j in sums]
+
+    def prefetch(self, matrix: View, lanes: int) -> None:
+        """Fetch where the sums will go, while they are made."""
+        for i in range(target().tile_rows):
+            for column in range(0, self.vectors * lanes, LINE // matrix.dtype.itemsize):
+                prefetch(matrix.address((self.row + i, self.strip * lanes + column)), level=2)
+
+
+def _zeros(dtype: Any) -> Value:
+    return constant(0, dtype, target().lanes(dtype))
+
+
+def down_columns(strips: View, column: Value, steps: Value) -> Iterator[tuple[Value, list[Value]]]:
+    """The left factor of stripsᵀ·right, for the tile whose rows start at `column`."""
+    lanes = target().lanes(strips.dtype)
+    strip, lane = column // lanes, column % lanes
+    for step in loop(0, steps):
+        at, rows = step * lanes + lane, range(target().tile_rows)
+        yield step, [strips[strip + i // lanes, at + i % lanes] for i in rows]
+
+
+def along_rows(
+    strips: View, row: Value, start: Value, stop: Value
+) -> Iterator[tuple[Value, list[Value]]]:
+    """The left factor of strips·right over some columns, for the tile that starts at `row`."""
+    lanes = target().lanes(strips.dtype)
+    for column in loop(start, stop, lanes):
+        for lane in loop(0, minimum(stop - column, lanes)):
+            at, rows = row * lanes + lane, range(target().tile_rows)
+            yield column + lane, [strips[column // lanes, at + i * lanes] for i in rows]
+
+
+def _panels(width: Value, lanes: int) -> Iterator[tuple[Value, Value]]:
+    """Cut the strips into runs of about equal length, each no wider than a tile."""
+    strips, most = (width + lanes - 1) // lanes, target().tile_vectors
+    count = (strips + most - 1) // most
+    for panel in loop(0, count):
+        yield panel * strips // count, (panel + 1) * strips // count
+
+
+def tiles(height: Value, width: Value, lanes: int, upper: bool = False) -> Iterator[Tile]:
+    """Cover a product, or its upper triangle, a panel at a time so that the panel stays cached."""
+    for first, last in _panels(width, lanes):
+        for row in loop(0, minimum(height, last * lanes) if upper else height, target().tile_rows):
+            strip = maximum(first, row // lanes) if upper else first
+            for vectors in cases(last - strip, range(1, target().tile_vectors + 1)):
+                yield Tile(row, strip, vectors)
+
+
+def tile_count(height: Value, width: Value, lanes: int) -> Value:
+    across = lanes * target().tile_vectors
+    return (
+        (height + target().tile_rows - 1) // target().tile_rows * ((width + across - 1) // across)
+    )
