@@ -7,16 +7,19 @@ from pathlib import Path
 from time import monotonic
 
 from fastpca import _container as container
-from fastpca._atomic import replacing
+from fastpca._atomic import check_target, replacing
 from fastpca._backends.base import Executor, Task
 from fastpca._moments import Form, Moments, merge
 from fastpca._options import Options
 from fastpca._progress import Tick
 from fastpca._sources.base import Source
+from fastpca._sources.files import PASSED_OVER
 from fastpca._types import Products
 
 _FORMAT = 1
 _PART_BYTES = 1 << 28
+# Each part costs a d x d merge, so thousands of small files are not a part each.
+_SMALL_PARTS = 64
 
 
 class Checkpoint:
@@ -25,13 +28,21 @@ class Checkpoint:
     def __init__(
         self, path: Path, source: Source, options: Options, form: Form, products: Products
     ) -> None:
-        self.path, data = path, source.description
+        self.path, data = check_target(path), source.description
         files = sorted(_files_under(source), key=str)
         size = sum(file.stat().st_size for file in files)
-        self.parts = source.parts(max(len(source.files), size // _PART_BYTES + 1))
+        self.parts = source.parts(max(min(len(source.files), _SMALL_PARTS), size // _PART_BYTES))
         self.empty = Moments.empty(form, data.width)
         stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        layout = [list(map(str, source.files)), source.notes, data.names, data.width, data.rows]
+        # The notes tell how the files are read. The checkpoint itself may lie among them.
+        notes = [note for note in source.notes if not note.startswith(PASSED_OVER)]
+        layout = [
+            [str(file.resolve()) for file in source.files],
+            notes,
+            data.names,
+            data.width,
+            data.rows,
+        ]
         self.identity = {
             "inputs": _digest([stamps, layout, [part.rows for part in self.parts]]),
             "settings": _digest([form, products, options.missing, options.scale == "range"]),
@@ -46,6 +57,7 @@ class Checkpoint:
         while wave := self.parts[done : done + executor.part_count(0)]:
             for moments, rows in executor.map(task, wave, [None] * len(wave), tick):
                 total, rows_read = merge(total, moments), rows_read + rows
+            del moments  # Or it would take room all through the next wave.
             done += len(wave)
             if (started := monotonic()) >= next_save or done == len(self.parts):
                 self._save(total, rows_read, done)

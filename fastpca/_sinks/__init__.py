@@ -47,6 +47,12 @@ def writer_of(path: str | os.PathLike[str]) -> str:
     return writer
 
 
+def writer_bytes(path: str | os.PathLike[str], rows: int, width: int, dtype: Any) -> int:
+    """Return a bound on what writing to `path` holds in memory, besides the blocks."""
+    held_bytes = import_module(f"fastpca._sinks.{writer_of(path)}").held_bytes
+    return int(held_bytes(rows * width * np.dtype(dtype).itemsize, width))
+
+
 def write_blocks(
     path: str | os.PathLike[str],
     blocks: Iterable[Labelled],

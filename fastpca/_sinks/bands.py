@@ -9,6 +9,8 @@ from fastpca._sources.base import Labelled
 from fastpca._types import Array
 
 BAND_BYTES = 2**20
+LIBRARY_BYTES = 16 * 2**20
+"""The code of h5py or Zarr, as it is paged in."""
 
 
 def band_height(width: int, dtype: np.dtype[Any]) -> int:

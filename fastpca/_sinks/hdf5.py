@@ -9,8 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastpca._extras import require
-from fastpca._sinks.bands import band_height, bands
+from fastpca._sinks.bands import BAND_BYTES, LIBRARY_BYTES, band_height, bands
 from fastpca._sources.base import Labelled
+
+
+def held_bytes(size: int, width: int) -> int:
+    return LIBRARY_BYTES + 4 * max(BAND_BYTES, 8 * width)
 
 
 def write(

@@ -10,6 +10,10 @@ from numpy.lib import format as npy
 from fastpca._sources.base import Labelled
 
 
+def held_bytes(size: int, width: int) -> int:
+    return 0
+
+
 def write(
     path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
 ) -> None:

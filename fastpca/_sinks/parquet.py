@@ -1,6 +1,7 @@
 """Parquet, with a column per feature."""
 
 from collections.abc import Iterable, Sequence
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,18 @@ import numpy as np
 
 from fastpca._extras import require
 from fastpca._sinks.table import tables
-from fastpca._sources.arrow import pa
+from fastpca._sources.arrow import ARROW_BYTES, pa
 from fastpca._sources.base import Labelled
 
-# The writer keeps about 1 kB for each column of each row group, so groups must not be tiny.
 GROUP_BYTES = 8 * 2**20
+# The writer keeps this much for each column of each row group, until it closes the file.
+FOOTER_BYTES = 1024
+
+
+def held_bytes(size: int, width: int) -> int:
+    """Groups grow with the footer, so that both stay near the square root of the file's size."""
+    footer = isqrt(2 * size * width * FOOTER_BYTES)
+    return ARROW_BYTES + 2 * min(size, max(GROUP_BYTES, footer)) + 2 * footer
 
 
 def write(
@@ -23,12 +31,12 @@ def write(
     # Dictionaries and statistics take time, and do nothing for real numbers.
     options = {"use_dictionary": labels, "write_statistics": labels}
     with require("pyarrow.parquet", "io").ParquetWriter(path, schema, **options) as writer:
-        group, size = [], 0
+        group, size, footer = [], 0, 0
         for table in pieces:
             group.append(table)
             size += table.nbytes + 256 * table.num_columns
-            if size >= GROUP_BYTES:
+            if size >= max(GROUP_BYTES, footer):
                 writer.write_table(pa.concat_tables(group))
-                group, size = [], 0
+                group, size, footer = [], 0, footer + FOOTER_BYTES * len(schema)
         if group:
             writer.write_table(pa.concat_tables(group))

@@ -11,11 +11,14 @@ from fastpca._extras import require
 from fastpca._sources.base import Labelled, Part
 from fastpca._sources.columns import Columns, Field, Kind
 from fastpca._sources.errors import InputError, blaming
-from fastpca._sources.stored import matrix_shape, spans
+from fastpca._sources.stored import MB, matrix_shape, spans
 from fastpca._types import Array
 
 pa = require("pyarrow", "io")
 pc = require("pyarrow.compute", "io")
+
+ARROW_BYTES = 32 * MB
+"""Arrow's code, as it is paged in, and what its allocator keeps for a thread."""
 
 LABELS_KEY = b"fastpca:labels"
 """In the metadata of our own outputs: how many of the first columns are labels."""

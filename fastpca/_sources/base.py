@@ -62,6 +62,10 @@ class Source(ABC):
         """Return the same rows with the least `reader_bytes`, if a slower reader needs fewer."""
         return self
 
+    def within(self, budget: int) -> "Source":
+        """Return the same rows, read so as to leave half of `budget` free if that is possible."""
+        return self.lean() if 2 * self.description.reader_bytes > budget else self
+
     def transposed_parts(self, count: int) -> list[Part]:
         """Split the columns into parts whose blocks are transposed panels."""
         return [_Columns(self, *span) for span in even_ranges(self.description.width, count)]

@@ -14,6 +14,8 @@ from fastpca._sources.paths import READERS, expand, reader_of
 from fastpca._sources.shards import Shards
 from fastpca._sources.subset import Subset
 
+PASSED_OVER = "Files passed over"
+
 
 def open_files(inputs: Iterable[str | os.PathLike[str]], options: Options) -> Source:
     paths, passed = expand(inputs)
@@ -33,7 +35,7 @@ def open_files(inputs: Iterable[str | os.PathLike[str]], options: Options) -> So
             rest = [_open_file(path, options) for path in paths[1:]]
             source = Shards([source, *rest], [str(path) for path in paths])
     if passed:
-        source.notes = [*source.notes, f"Files passed over: {listing(p.name for p in passed)}."]
+        source.notes = [*source.notes, f"{PASSED_OVER}: {listing(p.name for p in passed)}."]
     return source
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -13,7 +13,7 @@ import numpy as np
 
 from fastpca._description import Description
 from fastpca._extras import require
-from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
+from fastpca._sources.arrow import ARROW_BYTES, BatchPart, Converter, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
@@ -24,10 +24,12 @@ pq = require("pyarrow.parquet", "io")
 
 BUFFER_BYTES = 2**16
 # Arrow's fixed cost for each column of a batch fades only at about this length.
-RUN_BYTES = 2**17
+RUN_BYTES = 2**15
+# A list is decoded with two levels beside each value, in buffers that double, so in short runs.
+LIST_RUN_BYTES = 2**19
 # These writers keep a page and a dictionary near 1 MB each. Others may make a column one page.
 PAGED_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
-PAGE_BYTES = 5 * MB // 2
+PAGE_BYTES = 9 * MB // 8
 LEAN_COLUMNS = 4
 
 
@@ -71,21 +73,23 @@ class ParquetSource(Tabular):
         self.convert = Converter(schema, columns, first_row)
         self.columns, self.notes = columns, columns.notes()
         rows, dtype = self.starts[-1], self.convert.dtype
-        self.run = 1 if first_row or self.spooled else min(rows, RUN_BYTES // dtype.itemsize)
         held = sorted(self.column_bytes.tolist(), reverse=True)
         if self.spooled:
             held = held[: LEAN_COLUMNS + len(held) - len(columns.used)]
-        runs = 3 * self.run * dtype.itemsize * len(held)
-        # A list is decoded with two 16-bit levels beside each value, in buffers that double.
-        copies = 3 * (1 + 4 / dtype.itemsize) if first_row else 2
+        if first_row:
+            self.run = max(1, LIST_RUN_BYTES // (self.convert.width * max(4, dtype.itemsize)))
+            runs = 24 * self.run * self.convert.width * max(4, dtype.itemsize)
+        else:
+            self.run = min(rows, RUN_BYTES // dtype.itemsize)
+            runs = 4 * self.run * dtype.itemsize * len(held)
         self.description = Description(
             rows,
             self.convert.width,
             dtype,
             "disk",
             columns.names,
-            reader_bytes=24 * MB + self.footer_bytes + sum(held) + runs,
-            block_copies=copies + (not self.convert.uniform),
+            reader_bytes=ARROW_BYTES + self.footer_bytes + sum(held) + runs,
+            block_copies=2 + (not self.convert.uniform),
         )
 
     def lean(self) -> Source:
@@ -107,9 +111,10 @@ class ParquetSource(Tabular):
 
 def _column_bytes(column: Any, paged: bool) -> int:
     """An open column holds a page and its dictionary, both packed and unpacked."""
-    whole = column.total_compressed_size + 2 * column.total_uncompressed_size
-    pages = PAGE_BYTES * (1 + column.has_dictionary_page)
-    return int(BUFFER_BYTES + (min(whole, pages) if paged else whole))
+    sizes = [column.total_compressed_size, column.total_uncompressed_size]
+    sizes += sizes[1:] * column.has_dictionary_page
+    pages = sum(min(size, PAGE_BYTES) if paged else size for size in sizes)
+    return int(1.2 * (BUFFER_BYTES + pages))  # The allocator rounds sizes up.
 
 
 @dataclass
@@ -117,14 +122,22 @@ class ParquetPart(BatchPart):
     groups: range
     first: int
     run: int
-    """The least number of rows to decode at once."""
+    """The number of rows that is best decoded at once."""
 
     def start(self) -> int:
         return self.first
 
     def batches(self, positions: list[int], height: int) -> Iterator[Any]:
         with _open(Path(self.where)) as file:
-            yield from self._decode(file, self.groups, positions, -(-self.run // height) * height)
+            if not any(self.convert.lengths):
+                yield from self._decode(
+                    file, self.groups, positions, max(1, self.run // height) * height
+                )
+                return
+            count = -(-height // self.run)
+            runs = self._decode(file, self.groups, positions, height // count)
+            while several := list(islice(runs, count)):
+                yield from pa.Table.from_batches(several).combine_chunks().to_batches()
 
     def _decode(self, file: Any, groups: Any, positions: list[int], height: int) -> Iterator[Any]:
         names = [self.columns.fields[i].name for i in positions]

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastpca._description import Description
-from fastpca._sources.arrow import pc
+from fastpca._sources.arrow import ARROW_BYTES, pc
 from fastpca._sources.base import Part, even_ranges
 from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose, locate
 from fastpca._sources.errors import InputError, listing
 from fastpca._sources.options import Options
-from fastpca._sources.stored import MB
 from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed
 from fastpca._sources.text.numbers import GAPS, GRAMMARS, WITH_UNIT, Cells, votes
 from fastpca._sources.text.part import TextPart, chunk_size, settle_mark
@@ -57,6 +56,8 @@ class TextSource(Tabular):
             )
         )
         self.remarks = sample.notes + ([f"The decimal mark is {MARKS[mark]}."] if mark else [])
+        if options.na_values:
+            self.remarks.append(f"Also read as gaps: {listing(options.na_values, 40)}.")
         near = (numbers > 0) | (2 * cells.matching(WITH_UNIT).sum(axis=0) > filled)
         if mixed := [i for i in columns.labels if fields[i].kind == "other" and near[i]]:
             titles = listing(map(columns.title, mixed))
@@ -83,7 +84,7 @@ class TextSource(Tabular):
         form = self.whole.form
         size = min(chunk_size(form.width) + self.row_size, form.length or 2**62)
         cells = size // self.row_size * form.width
-        return 24 * MB + 24 * size + 128 * cells + 4096 * form.width
+        return ARROW_BYTES + 24 * size + 128 * cells + 4096 * form.width
 
     def parts(self, count: int) -> list[Part]:
         # No cut falls within the sample, so the titles and the header stay in the first part.
