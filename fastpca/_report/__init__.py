@@ -1,0 +1,133 @@
+"""One self-contained HTML page about the principal components of a data set."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastpca import _fit
+from fastpca._atomic import check_target, replacing
+from fastpca._cluster import check_density, cluster_scores
+from fastpca._description import Description
+from fastpca._extras import require
+from fastpca._model_file import Saved
+from fastpca._options import Options
+from fastpca._report.advice import advice
+from fastpca._report.findings import Findings
+from fastpca._rows import open_twice, read_column, read_head
+from fastpca._sinks import check_output
+from fastpca._sources.base import Source
+from fastpca._spectrum import check_count
+
+# Up to this many rows or columns, all the components cost little more than a few.
+_SMALL_SIDE = 1000
+_CONTEXT = 50
+_HEAD_ROWS, _HEAD_VALUES = 10_000, 2_000_000
+
+
+class Request(NamedTuple):
+    """The arguments of `report` that are not those of a fit."""
+
+    title: str | None = None
+    color: str | None = None
+    labels: str | None = None
+    cluster: bool = False
+    eps: float | None = None
+    min_samples: int | None = None
+
+
+def report(
+    X: Any,
+    path: str | os.PathLike[str],
+    n_components: int | float | str | None = None,
+    *,
+    title: str | None = None,
+    color: str | None = None,
+    labels: str | None = None,
+    cluster: bool = False,
+    eps: float | None = None,
+    min_samples: int | None = None,
+    **options: Any,
+) -> list[str]:
+    """Fit a PCA to X, write one HTML page about it, and return the page's warnings.
+
+    Parameters
+    ----------
+    X
+        Anything that `PCA.fit` takes, except an iterator; or an array of images.
+    path : path
+        Where the page goes. Its name ends with .html.
+    n_components : int, float, "mle" or None
+        The choice to mark. The page also shows the components after it.
+    title : str, optional
+        By default, the name of the input.
+    color, labels : str, optional
+        The column that colours the map, and the one that names its points. By default they are
+        picked from the label columns; "" picks none.
+    cluster, eps, min_samples
+        Any of them adds DBSCAN's clusters, as `fastpca.cluster` finds them.
+    **options
+        Any other argument of `PCA`, such as `scale="std"`.
+    """
+    request = Request(title, color, labels, cluster, eps, min_samples)
+    return write_report(X, path, Options(n_components, **options), request).warnings
+
+
+def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Request) -> Findings:
+    require("jinja2", "plot")
+    require("matplotlib", "plot")
+    from fastpca._report.page import render
+
+    source = open_twice(X, "report")
+    _check(source, path, ask)
+    data, wanted = source.description, options.n_components
+    fit = _fit.fit(source, replace(options, n_components=_with_context(options, data)))
+    model = fit.model
+    chosen = model if wanted == "mle" else wanted and model.truncate(wanted)
+    clustering = None
+    if ask.cluster or ask.eps is not None or ask.min_samples is not None:
+        saved = Saved(chosen or model.truncate(min(2, model.count)), options, fit.plan)
+        clustering = cluster_scores(saved, source, ask.eps, ask.min_samples or 5)
+    head, head_labels = read_head(source, min(_HEAD_ROWS, max(3, _HEAD_VALUES // data.width)))
+    findings = Findings(
+        source,
+        options,
+        fit,
+        chosen.count if chosen else None,
+        clustering,
+        head,
+        head_labels,
+        advice(fit, options, head),
+    )
+    page = render(findings, ask.title, ask.color, ask.labels)
+    with replacing(path) as scratch:
+        # A file name that is not valid Unicode must not stop the page.
+        scratch.write_text(page, "utf-8", "replace")
+    return findings
+
+
+def _check(source: Source, path: str | os.PathLike[str], ask: Request) -> None:
+    """Refuse what would otherwise fail only after the fit."""
+    check_output(path, source.files)
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"Cannot write {path}: a report is a web page. End its name with .html.")
+    check_target(path)
+    check_density(ask.eps, 5 if ask.min_samples is None else ask.min_samples)
+    for name in (ask.color, ask.labels):
+        if not isinstance(name, str | None):
+            raise ValueError("color and labels name columns of X. For arrays, use fastpca.plot.")
+        if name:
+            next(read_column(source, name), None)
+
+
+def _with_context(options: Options, data: Description) -> Any:
+    """Return how many components to fit: a choice of k is judged by those that follow it."""
+    wanted, rows = options.n_components, data.rows or data.rows_hint or data.width
+    check_count(options, data.rows, data.width)
+    if wanted == "mle":
+        return wanted
+    if options.svd_solver in ("randomized", "arpack"):
+        return wanted or max(1, min(10, rows - 1, data.width - 1))
+    if min(rows, data.width) <= _SMALL_SIDE:
+        return None
+    return options.fraction or max(options.count or 0, _CONTEXT)

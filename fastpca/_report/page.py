@@ -1,0 +1,76 @@
+"""Findings as HTML. The template escapes everything that it is given."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fastpca import __version__
+from fastpca._model import Model
+from fastpca._options import format_bytes
+from fastpca._report.figures import figures
+from fastpca._report.findings import Findings
+from fastpca._sources.errors import listing
+from fastpca.plot._fitted import column_name, largest, loadings_of, title
+from fastpca.plot._style import percent
+
+_TABLE_ROWS, _DESCRIBED, _TOP = 10, 6, 5
+
+
+def render(found: Findings, heading: str | None, color: str | None, labels: str | None) -> str:
+    environment = Environment(
+        loader=PackageLoader("fastpca._report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, bytes=format_bytes, commas="{:,}".format)
+    model, files = found.fit.model, found.source.files
+    # Names only: a page is made to be passed on, and folders tell of the machine.
+    names = [file.name for file in files]
+    if heading is None and files:
+        heading = names[0] if len(files) == 1 else _shared_folder(files)
+    return environment.get_template("page.html").render(
+        found=found,
+        model=model,
+        plan=found.fit.plan,
+        heading=heading or "Principal components",
+        files=listing(names, 6),
+        variances=_variances(found),
+        components=[] if model.image_shape else _components(model),
+        pictures=figures(found, color, labels),
+        version=__version__,
+    )
+
+
+def _shared_folder(files: Sequence[Path]) -> str:
+    return Path(os.path.commonpath([file.absolute() for file in files])).name
+
+
+def _variances(found: Findings) -> list[tuple[int, str, float, float]]:
+    """Return the first components, and then the milestones."""
+    model = found.fit.model
+    numbers = set(range(1, min(model.count, _TABLE_ROWS) + 1))
+    numbers |= {*filter(None, (found.k, *map(found.count_for, (0.9, 0.99)))), model.count}
+    total = model.ratios.cumsum()
+    return [
+        (pc, f"{model.variances[pc - 1]:,.5g}", model.ratios[pc - 1], total[pc - 1])
+        for pc in sorted(numbers)
+    ]
+
+
+def _components(model: Model) -> list[tuple[str, list[tuple[str, str, float]]]]:
+    """Return each leading component's title, and its columns with their loadings and bar sizes."""
+    described = []
+    for index in np.flatnonzero(model.variances[:_DESCRIBED] > model.negligible[:_DESCRIBED]):
+        values = loadings_of(model, index)
+        peak = np.abs(values).max()
+        top = [
+            (column_name(model, i), f"{values[i]:+.3g}".replace("-", "−"), values[i] / peak)
+            for i in largest(np.abs(values), _TOP)
+        ]
+        described.append((title(model, index), top))
+    return described

@@ -1,0 +1,11 @@
+"""Plots of a fitted model. Each takes `ax=`, or makes a figure, and returns Matplotlib axes."""
+
+from fastpca._extras import require
+
+require("matplotlib", "plot")
+
+from fastpca.plot._components import loadings, scree  # noqa: E402
+from fastpca.plot._images import eigenfaces, reconstructions  # noqa: E402
+from fastpca.plot._maps import biplot, clusters, scores  # noqa: E402
+
+__all__ = ["biplot", "clusters", "eigenfaces", "loadings", "reconstructions", "scores", "scree"]

@@ -1,0 +1,131 @@
+"""From a value for each row to colours, and the key that explains them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+
+from fastpca._types import Array
+from fastpca.plot._style import GREY, INK, PALETTE, below, literal, shortened
+
+GAPS = frozenset({"", "None", "nan", "NaN", "NA", "N/A", "<NA>", "NaT", "null"})
+
+
+class Groups(NamedTuple):
+    codes: Array
+    names: Sequence[str]
+    colors: Sequence[str]
+    title: str | None = None
+    core: Array | None = None
+    """For clusters: the core points. Border points are drawn as rings, and noise as crosses."""
+
+    def rgba(self, rows: Any) -> Array:
+        return to_rgba_array(list(self.colors))[self.codes[rows]]
+
+
+class Shades(NamedTuple):
+    values: Array
+    scale: ScalarMappable
+    title: str | None = None
+
+    def rgba(self, rows: Any) -> Array:
+        values = self.values[rows]
+        return np.where(np.isnan(values)[:, None], to_rgba_array(GREY), self.scale.to_rgba(values))
+
+
+def coloring(values: Array, title: str | None) -> Groups | Shades:
+    """Text and a few distinct numbers are groups. Many distinct numbers are a scale."""
+    numeric = values.dtype.kind in "iuf"
+    if values.dtype.kind == "O":
+        # A dict, because sorting millions of Python objects is slow and fails on mixed types.
+        seen: dict[str, int] = {}
+        codes = np.fromiter((seen.setdefault(str(v), len(seen)) for v in values), int, len(values))
+        names = np.array(list(seen), object)
+    else:
+        names, codes = np.unique(values, return_inverse=True)
+    numbers = names.astype(float) if numeric else None
+    if not numeric:
+        with suppress(ValueError):
+            numbers = np.array([np.nan if str(n) in GAPS else float(str(n)) for n in names])
+    if numbers is not None and len(known := numbers[np.isfinite(numbers)]) > len(PALETTE):
+        scale = ScalarMappable(Normalize(known.min(), known.max()), "viridis")
+        return Shades(numbers[codes], scale, title)
+
+    texts = np.array([str(name).removesuffix(".0" * numeric) for name in names], object)
+    gap = np.array([text in GAPS for text in texts])
+    commonest = np.argsort(-np.bincount(codes), kind="stable")
+    kept = commonest[~gap[commonest]][: len(PALETTE)]
+    kept = kept[np.argsort((texts if numbers is None else numbers)[kept])]
+    recoded = np.full(len(names), len(kept))
+    recoded[kept] = np.arange(len(kept))
+    rest = ["other"] * int(len(kept) < (~gap).sum()) + ["missing"] * int(gap.any())
+    shown = [*texts[kept], *([f"({' or '.join(rest)})"] if rest else [])]
+    return Groups(recoded[codes], shown, [*PALETTE[: len(kept)], GREY], title)
+
+
+def cluster_coloring(labels: Array, core: Array) -> Groups:
+    """Give the largest clusters a colour each, and the last colour to noise."""
+    sizes = np.bincount(labels[labels >= 0])
+    count = min(len(sizes), len(PALETTE) // 2 if len(sizes) > len(PALETTE) else len(sizes))
+    names = [f"Cluster {label} ({size:,})" for label, size in enumerate(sizes[:count])]
+    colors = list(PALETTE[:count])
+    if count < len(sizes):
+        names.append(f"{len(sizes) - count:,} more ({sizes[count:].sum():,})")
+        colors.append(PALETTE[10])
+    codes = np.where(labels < 0, len(names), np.minimum(labels, count))
+    names.append(f"Noise ({np.count_nonzero(labels == -1):,})")
+    return Groups(codes, names, [*colors, "#6b727a"], core=core)
+
+
+def draw_key(ax: Any, colors: Groups | Shades, *, markers: bool) -> None:
+    """Explain the colours, outside the axes so that no point is hidden."""
+    if isinstance(colors, Shades):
+        literal(color_bar(ax, colors.scale).yaxis.label, colors.title or "", 40)
+        return
+    entries = [
+        (name, {"color": color}) for name, color in zip(colors.names, colors.colors, strict=False)
+    ]
+    if markers and colors.core is not None:
+        entries[-1][1]["marker"] = "x"
+        entries += [("Core", {"color": INK}), ("Border", {"color": INK, "mfc": "white"})]
+    style: dict[str, Any] = {"marker": "o", "linestyle": "", "markersize": 6}
+    # Names go in afterwards, since Matplotlib may drop those that start with an underscore.
+    legend = ax.legend(
+        [Line2D([], [], **(style | more)) for _, more in entries],
+        ["name"] * len(entries),
+        title=colors.title and "title",
+        ncols=_columns_that_fit(ax, [name for name, _ in entries]),
+        title_fontproperties={"size": "small", "weight": "bold"},
+        handlelength=1,
+        handletextpad=0.3,
+        columnspacing=0.8,
+        labelspacing=0.3,
+        **below(ax),
+    )
+    literal(legend.get_title(), colors.title or "", 40)
+    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
+        literal(text, name)
+
+
+def _columns_that_fit(ax: Any, names: list[str]) -> int:
+    """Estimate the legend's width in ems: 2 for a marker and its margins, and 0.6 for a letter."""
+    points = 72 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    room = 1.15 * points / FontProperties(size="small").get_size_in_points()
+    widths = np.array([2 + 0.6 * len(shortened(name)) for name in names])
+    for count in range(len(names), 1, -1):
+        if sum(column.max() for column in np.array_split(widths, count)) <= room:
+            return count
+    return 1
+
+
+def color_bar(ax: Any, scale: Any) -> Any:
+    pad = 0.1 if ax.name == "3d" else 0.02
+    bar = ax.figure.colorbar(scale, ax=ax, shrink=0.7, aspect=30, pad=pad)
+    bar.outline.set_visible(False)
+    bar.ax.tick_params(which="both", color=GREY, labelsize="small")
+    return bar.ax

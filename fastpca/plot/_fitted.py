@@ -1,0 +1,48 @@
+"""What the plots ask of a fitted model."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from fastpca._model import Model
+from fastpca._types import Array
+from fastpca.plot._style import percent
+
+
+def model_of(pca: Any) -> Model:
+    if isinstance(pca, Model):
+        return pca
+    if not hasattr(pca, "_current"):
+        kind = type(pca)
+        raise TypeError(f"Pass a fitted fastpca.PCA first, not {kind.__module__}.{kind.__name__}.")
+    return pca._current()
+
+
+def positions(model: Model, pcs: Sequence[int]) -> list[int]:
+    """Return the indices of components that are numbered from 1, as on the axes."""
+    for pc in pcs:
+        if not (isinstance(pc, Integral) and 1 <= pc <= model.count):
+            raise ValueError(
+                f"There is no component {pc!r}: they count from 1, and the model has {model.count}."
+            )
+    return [pc - 1 for pc in pcs]
+
+
+def title(model: Model, index: int) -> str:
+    return f"PC{index + 1} ({percent(model.ratios[index])})"
+
+
+def column_name(model: Model, column: int) -> str:
+    return model.names[column] if model.names else f"column {column}"
+
+
+def loadings_of(model: Model, index: int) -> Array:
+    return model.components[index] * np.sqrt(model.variances[index])
+
+
+def largest(sizes: Array, count: int) -> Array:
+    if count < 1:
+        raise ValueError(f"top must be a count from 1, not {count!r}.")
+    return np.argsort(-sizes, kind="stable")[:count]

@@ -1,0 +1,131 @@
+"""Plots for rows that are images."""
+
+from collections.abc import Sequence
+from math import ceil, prod
+from typing import Any
+
+import numpy as np
+
+from fastpca._model import Model
+from fastpca._rows import read_head
+from fastpca._sources import scan
+from fastpca._transform import matched
+from fastpca._types import Array
+from fastpca.plot._fitted import model_of, title
+from fastpca.plot._style import INK, axes
+
+_GAP, _CAPTION = 0.06, 0.24
+"""Room beside and above a tile, in widths of a tile."""
+
+
+def eigenfaces(
+    pca: Any,
+    count: int = 11,
+    *,
+    shape: Sequence[int] | None = None,
+    columns: int = 6,
+    ax: Any = None,
+) -> Any:
+    """Show the mean and the first `count` components as images, in which mid-grey is zero.
+
+    `shape` is (height, width) or (height, width, 3). A model fitted to images knows it.
+    """
+    model = model_of(pca)
+    shape = _image_shape(model, shape)
+    if count < 1 or columns < 1:
+        raise ValueError(f"count and columns must be 1 or more, not {count} and {columns}.")
+    tiles, captions = [_stretched(model.mean, model.mean.min(), model.mean.max())], ["Mean"]
+    for index, component in enumerate(model.components[:count]):
+        peak = np.abs(component).max()
+        tiles.append(_stretched(component, -peak, peak))
+        captions.append(title(model, index))
+    return _montage(ax, tiles, shape, captions, min(columns, len(tiles)))
+
+
+def reconstructions(
+    pca: Any,
+    X: Any,
+    ks: Sequence[int | float] | None = None,
+    *,
+    count: int = 3,
+    shape: Sequence[int] | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Show the first `count` images of X, each beside what several numbers of components keep.
+
+    Parameters
+    ----------
+    pca : PCA
+    X
+        Rows, an array of images, or image files.
+    ks : counts, or fractions of the variance
+        By default, five steps from 1 to all of the model's components.
+    shape : (height, width) or (height, width, 3), optional
+        A model fitted to images knows it.
+    pixel_range : (black, white), optional
+        Pixels are clipped to this: by default 0 to 255 for uint8, else the originals' range.
+    ax : Axes, optional
+    """
+    model, source = model_of(pca), scan(X)
+    if count < 1 or source.description.rows == 0:
+        raise ValueError("There is no image to show: X is empty, or count is below 1.")
+    given = source.description.image_shape
+    if given and model.image_shape and given != model.image_shape:
+        raise ValueError(f"The images have shape {given}, but the model's {model.image_shape}.")
+    rows = read_head(matched(model.names, model.width, source), count)[0]
+    shape = _image_shape(model, given if shape is None else shape)
+    if ks is None:
+        ks = np.unique(np.geomspace(1, model.count, 5).round().astype(int)).tolist()
+    counts = [model.truncate(k).count for k in ks]
+    if pixel_range is None:
+        pixel_range = (0, 255) if rows.dtype == np.uint8 else (np.nanmin(rows), np.nanmax(rows))
+    elif not pixel_range[0] < pixel_range[1]:
+        raise ValueError(f"pixel_range must be (black, white), rising. Got {pixel_range!r}.")
+
+    scores = np.nan_to_num((rows - model.center) / model.scale) @ model.components.T
+    steps = [scores[:, :k] @ model.components[:k] * model.scale + model.center for k in counts]
+    tiles = _stretched(np.stack([rows, *steps], axis=1).reshape(-1, model.width), *pixel_range)
+    captions = ["Original", *(f"k = {k:,}" for k in counts)]
+    return _montage(ax, list(tiles), shape, captions, len(captions))
+
+
+def can_show(shape: Sequence[int]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and shape[2] in (1, 3, 4))
+
+
+def _image_shape(model: Model, shape: Sequence[int] | None) -> tuple[int, ...]:
+    shape = model.image_shape if shape is None else shape
+    if shape is None:
+        raise ValueError("The model was not fitted to images. Pass shape=(height, width).")
+    if not can_show(shape) or prod(shape) != model.width:
+        raise ValueError(
+            f"shape must be (height, width) or (height, width, 3), and hold the model's "
+            f"{model.width:,} columns. Got {tuple(shape)}."
+        )
+    return tuple(shape)
+
+
+def _stretched(pixels: Array, black: float, white: float) -> Array:
+    black, white = float(black), float(white)
+    return np.clip((pixels - black) / (white - black or 1), 0, 1)
+
+
+def _montage(
+    ax: Any, tiles: list[Array], shape: tuple[int, ...], captions: list[str], columns: int
+) -> Any:
+    """Lay tiles out in rows, with captions above the first of them."""
+    tall, rows = shape[0] / shape[1], ceil(len(tiles) / columns)
+    step = tall + (_CAPTION if len(captions) > columns else _GAP)
+    width, height = columns * (1 + _GAP) - _GAP, _CAPTION + (rows - 1) * step + tall
+    ax = axes(ax, (1.2 * width, min(1.2 * height, 20)))
+    for index, tile in enumerate(tiles):
+        left, top = index % columns * (1 + _GAP), _CAPTION + index // columns * step
+        pixels = np.atleast_3d(tile.reshape(shape))[..., :3]
+        ax.imshow(pixels, "gray", vmin=0, vmax=1, extent=(left, left + 1, top + tall, top))
+        if index < len(captions):
+            style = {"ha": "center", "va": "bottom", "size": "small", "color": INK}
+            ax.text(left + 0.5, top - 0.02, captions[index], **style)
+    ax.set(xlim=(0, width), ylim=(height, 0))
+    ax.set_axis_off()
+    return ax

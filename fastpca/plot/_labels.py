@@ -1,0 +1,90 @@
+"""Names beside points, placed anew at each drawing so that none overlap at any size or angle."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.text import Text
+from mpl_toolkits.mplot3d.proj3d import proj_transform
+
+from fastpca._types import Array
+from fastpca.plot._style import GREY, literal
+
+# From a point to its label: directions in order of preference, at distances in points.
+_DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+_DISTANCES = (4, 12, 22, 34)
+_SIDES = np.tile(_DIRECTIONS, (len(_DISTANCES), 1))
+_REACH = np.repeat(_DISTANCES, len(_DIRECTIONS))
+_STEPS = _SIDES * (_REACH / np.hypot(*_SIDES.T))[:, None]
+_MOST_OBSTACLES = 2000
+
+
+class Labels(Artist):
+    """Draws nothing itself. It moves its texts just before they are drawn, first come first served.
+
+    A text for which there is no room is hidden, and comes back on zooming in.
+    """
+
+    def __init__(self, ax: Any, points: Array) -> None:
+        super().__init__()
+        self.ax, self.obstacles = ax, points[:: 1 + len(points) // _MOST_OBSTACLES]
+        self.entries: list[tuple[Array, Any, Array, float]] = []
+        self.set(zorder=0, in_layout=False)
+        ax.add_artist(self)
+
+    def add(self, points: Array, names: Iterable[Any], *, tips: bool = False, **style: Any) -> None:
+        """Name points, or the `tips` of arrows, whose names lean outward and may cover points."""
+        for point, name in zip(points, names, strict=True):
+            text = self.ax.annotate(
+                "",
+                point[:2],
+                (0, 0),
+                textcoords="offset points",
+                ha="left",
+                va="bottom",
+                arrowprops={"arrowstyle": "-", "color": GREY, "lw": 0.6, "shrinkA": 0},
+                annotation_clip=False,
+                in_layout=False,
+                zorder=100,
+                **style,
+            )
+            text.set_bbox({"boxstyle": "square,pad=0.05", "fc": "white", "lw": 0, "alpha": 0.6})
+            cost = _REACH / 8
+            if tips and point.any():
+                cost = cost - 3 * (_STEPS @ point[:2]) / _REACH / np.linalg.norm(point)
+            self.entries.append((point, literal(text, name), cost, np.inf if tips else 2))
+
+    def draw(self, renderer: Any) -> None:
+        unit, frame = renderer.points_to_pixels(1), self.ax.bbox
+        dots = self.ax.transData.transform(self._flat(self.obstacles))
+        taken = np.empty((0, 2, 2))
+        for point, text, cost, most_covered in self.entries:
+            text.xy = self._flat(point[None])[0]
+            text.set_visible(True)
+            anchor = self.ax.transData.transform(text.xy)
+            size = Text.get_window_extent(text, renderer).size
+            low = anchor + _STEPS * unit + (_SIDES - 1) / 2 * size
+            boxes = np.stack([low - unit, low + size + unit], axis=1)
+            free = (boxes[:, 0] >= frame.min).all(1) & (boxes[:, 1] <= frame.max).all(1)
+            free &= ~_overlaps(boxes, taken[:, 0], taken[:, 1]).any(axis=1)
+            near = dots[(np.abs(dots - anchor) < size + (_DISTANCES[-1] + 3) * unit).all(axis=1)]
+            covered = _overlaps(boxes, near - unit, near + unit).sum(axis=1)
+            free &= covered <= most_covered
+            if not (free.any() and frame.contains(*anchor)):
+                text.set_visible(False)
+                continue
+            best = np.where(free, cost + 2 * np.sqrt(covered), np.inf).argmin()
+            text.xyann = (low[best] - anchor) / unit
+            text.arrow_patch.set_visible(_REACH[best] > _DISTANCES[0])
+            text.arrowprops["relpos"] = (1 - _SIDES[best]) / 2
+            taken = np.concatenate([taken, boxes[best, None]])
+
+    def _flat(self, points: Array) -> Array:
+        if points.shape[1] == 2:
+            return points
+        return np.column_stack(proj_transform(*points.T, self.ax.get_proj())[:2])
+
+
+def _overlaps(boxes: Array, low: Array, high: Array) -> Array:
+    return ((boxes[:, None, 0] < high) & (boxes[:, None, 1] > low)).all(axis=2)

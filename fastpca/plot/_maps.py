@@ -1,0 +1,242 @@
+"""Rows as points in the space of two or three components."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_rgba_array
+
+from fastpca._model import Model
+from fastpca._rows import open_twice, read_column, read_scores
+from fastpca._sources import scan
+from fastpca._sources.base import Source
+from fastpca._transform import to_host
+from fastpca._types import Array
+from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
+from fastpca.plot._density import draw_density
+from fastpca.plot._fitted import column_name, largest, loadings_of, model_of, positions, title
+from fastpca.plot._labels import Labels
+from fastpca.plot._style import BLUE, FAINT, INK, axes, tidy
+
+MOST_POINTS = 20_000
+_MOST_LABELS = 300
+
+
+def scores(
+    pca: Any,
+    X: Any,
+    *,
+    pcs: Sequence[int] = (1, 2),
+    color: Any = None,
+    labels: Any = None,
+    density: bool | None = None,
+    ax: Any = None,
+) -> Any:
+    """Map the rows of X by their scores.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    X
+        Rows, as `pca.transform` takes them.
+    pcs : two or three ints
+        The components on the axes, numbered from 1.
+    color, labels : array of shape (n,), or the name of a column of X
+        A group or a number to colour each row by, and a name to write beside it. Names never
+        overlap: where there is no room, the outermost rows keep theirs.
+    density : bool, optional
+        Draw an image of the density in place of points. The default from 20,000 rows on, in 2-D.
+    ax : Axes, optional
+    """
+    model = model_of(pca)
+    shown = _shown(model, pcs)
+    points, colors, names = _read(pca, X, shown, color, labels)
+    return draw_map(model, shown, points, colors, names, density=density, ax=ax)
+
+
+def biplot(
+    pca: Any,
+    X: Any,
+    *,
+    pcs: Sequence[int] = (1, 2),
+    top: int = 10,
+    color: Any = None,
+    labels: Any = None,
+    density: bool | None = None,
+    ax: Any = None,
+) -> Any:
+    """Map the rows as `scores` does, with an arrow for each of the `top` largest loadings.
+
+    All arrows are stretched by one factor, to match the spread of the points.
+    """
+    model = model_of(pca)
+    if len(shown := _shown(model, pcs)) != 2:
+        raise ValueError(f"A biplot shows two components, not {len(shown)}.")
+    points, colors, names = _read(pca, X, shown, color, labels)
+    return draw_map(model, shown, points, colors, names, density=density, arrows=top, ax=ax)
+
+
+def clusters(
+    clustering: Any,
+    *,
+    pcs: Sequence[int] = (1, 2),
+    labels: Any = None,
+    density: bool | None = None,
+    ax: Any = None,
+) -> Any:
+    """Map what `fastpca.cluster` returned: core points filled, border as rings, noise as crosses.
+
+    The other arguments are those of `scores`.
+    """
+    model = clustering._saved.model
+    shown, rows = _shown(model, pcs), len(clustering.labels)
+    colors = cluster_coloring(clustering.labels, clustering.core)
+    names = _per_row(labels, "labels", clustering._source, rows)
+    return draw_map(
+        model, shown, clustering.scores[:, shown], colors, names, density=density, ax=ax
+    )
+
+
+def draw_map(
+    model: Model,
+    shown: Sequence[int],
+    points: Array,
+    colors: Groups | Shades | None,
+    names: Array | None,
+    *,
+    density: bool | None = None,
+    arrows: int | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw the scores `points` of the components `shown`. Rows of NaN are left out."""
+    depth, rows = len(shown) == 3, np.flatnonzero(~np.isnan(points[:, 0]))
+    if not len(rows):
+        raise ValueError("There is nothing to draw: every row has a gap.")
+    if density and depth:
+        raise ValueError("The density view shows two components, not three.")
+    if density is None and not depth:
+        density = len(rows) > MOST_POINTS
+    ax, remark = axes(ax, (6.4, 5.2), depth=depth), None
+    if density:
+        if outside := draw_density(ax, points, colors) - (len(points) - len(rows)):
+            remark = f"{outside:,} far outlier(s) not shown"
+    else:
+        # In a random order, so that the group that comes last does not hide the others.
+        drawn = np.random.default_rng(0).permutation(rows)
+        if density is None and len(rows) > MOST_POINTS:
+            drawn, remark = drawn[:MOST_POINTS], f"{MOST_POINTS:,} of {len(rows):,} rows"
+        _draw_points(ax, points, drawn, colors, faded=arrows is not None)
+    if remark:
+        ax.annotate(remark, (0.99, 0.01), xycoords="axes fraction", ha="right", size="x-small")
+    if colors is not None:
+        draw_key(ax, colors, markers=not density)
+
+    if arrows is not None or names is not None:
+        sample = points[rows[:: 1 + len(rows) // MOST_POINTS]]
+        texts = Labels(ax, sample[:0] if density else sample)
+        if arrows is not None:
+            _draw_arrows(ax, model, shown, sample, arrows, texts)
+        if names is not None:
+            reach = ((points[rows] - sample.mean(axis=0)) / (sample.std(axis=0) + 1e-30)) ** 2
+            outermost = rows[np.argsort(-reach.sum(axis=1))]
+            named = _first_named(outermost, names)
+            texts.add(points[named], names[named], size="x-small", color="#3d444d")
+        ax.margins(0.08)
+    _frame(ax, [title(model, index) for index in shown], slack=2.5 if arrows is None else 5)
+    return ax
+
+
+def _first_named(rows: Array, names: Array) -> list[int]:
+    named = (row for row in rows if str(names[row]) not in GAPS - {"NA"})
+    return list(islice(named, _MOST_LABELS))
+
+
+def _shown(model: Model, pcs: Sequence[int]) -> list[int]:
+    if np.shape(pcs) not in ((2,), (3,)):
+        raise ValueError(f"pcs must be two or three components, such as (1, 2), not {pcs!r}.")
+    return positions(model, pcs)
+
+
+def _read(
+    pca: Any, X: Any, shown: list[int], color: Any, labels: Any
+) -> tuple[Array, Groups | Shades | None, Array | None]:
+    named = isinstance(color, str) or isinstance(labels, str)
+    source = open_twice(X, "Naming a column") if named else scan(X)
+    model = model_of(pca).truncate(max(shown) + 1)
+    points = read_scores(model, source, pca._options())[:, shown]
+    values = _per_row(color, "color", source, len(points))
+    name = color if isinstance(color, str) else getattr(color, "name", None)
+    colors = None if values is None else coloring(values, None if name is None else str(name))
+    return points, colors, _per_row(labels, "labels", source, len(points))
+
+
+def _per_row(given: Any, argument: str, source: Source, rows: int) -> Array | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return np.concatenate(list(read_column(source, given)))
+    values = np.asarray(to_host(given) if hasattr(given, "__cuda_array_interface__") else given)
+    if values.shape != (rows,):
+        raise ValueError(
+            f"{argument} needs one value for each of the {rows:,} rows, or the name of a column. "
+            f"It has shape {values.shape}."
+        )
+    return values
+
+
+def _draw_points(
+    ax: Any, points: Array, rows: Array, colors: Groups | Shades | None, *, faded: bool
+) -> None:
+    size = float(np.clip(900 / np.sqrt(len(rows)), 3, 24))
+    tints = np.repeat(to_rgba_array(BLUE), len(rows), 0) if colors is None else colors.rgba(rows)
+    style: dict[str, Any] = {"s": size, "rasterized": len(rows) > 2000}
+    style["alpha"] = 0.5 if faded or len(rows) > 5000 else 0.85
+    if ax.name == "3d":
+        style["depthshade"] = False
+    filled = np.ones(len(rows), bool)
+    if isinstance(colors, Groups) and colors.core is not None:
+        filled, noise = colors.core[rows], colors.codes[rows] == len(colors.names) - 1
+        border = ~filled & ~noise
+        ax.scatter(*points[rows[border]].T, fc="white", ec=tints[border], lw=1, zorder=2, **style)
+        ax.scatter(*points[rows[noise]].T, color=colors.colors[-1], marker="x", lw=1, **style)
+    ax.scatter(*points[rows[filled]].T, c=tints[filled], linewidths=0, **style)
+
+
+def _draw_arrows(
+    ax: Any, model: Model, shown: Sequence[int], points: Array, top: int, texts: Labels
+) -> None:
+    tips = np.column_stack([loadings_of(model, index) for index in shown])
+    columns = largest(np.hypot(*tips.T), top)
+    tips, room = tips[columns], 0.8 * np.quantile(np.abs(points), 0.999, axis=0)
+    usable = (room > 1e-6 * room.max()) & tips.any(axis=0)
+    if usable.any():
+        tips = tips * (room[usable] / np.abs(tips).max(axis=0)[usable]).min()
+    style = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}
+    for tip in tips:
+        ax.annotate("", tip, (0, 0), arrowprops=style, annotation_clip=False, in_layout=False)
+    ax.update_datalim([(0, 0), *(1.25 * tips)])
+    ax.autoscale_view()
+    shafts = tips[:, None] * np.linspace(0.1, 0.97, 30)[:, None]
+    texts.obstacles = np.concatenate([texts.obstacles[:: 1 + len(texts.obstacles) // 100], *shafts])
+    names = [column_name(model, column) for column in columns]
+    texts.add(tips, names, tips=True, size="small", color=INK)
+
+
+def _frame(ax: Any, titles: list[str], slack: float) -> None:
+    ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), titles, strict=False)))
+    if ax.name == "3d":
+        for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+            axis.set_pane_color((0.97, 0.975, 0.98))
+        ax.locator_params(nbins=5)
+        ax.tick_params(labelsize="small")
+        ax.set_box_aspect(None, zoom=0.88)
+        return
+    ax.axhline(0, color=FAINT, linewidth=1, zorder=-1)
+    ax.axvline(0, color=FAINT, linewidth=1, zorder=-1)
+    # Equal units keep distances and angles true, unless that would leave most of the axes empty.
+    ours, theirs = ax.dataLim.width * ax.bbox.height, ax.dataLim.height * ax.bbox.width
+    if max(ours, theirs) < slack * min(ours, theirs):
+        ax.set_aspect("equal", adjustable="datalim")
+    tidy(ax)
