@@ -1,8 +1,25 @@
 """The shapes that are timed. They need only NumPy and SciPy."""
 
+import os
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from scipy import sparse
+
+from fastpca._atomic import replacing
+from fastpca._race import exact_variances
 from fastpca._synthetic import cell_counts, dense_rows
+
+SMOKE = bool(os.environ.get("FASTPCA_BENCH_SMOKE"))
+"""Run a few cases on tiny data, only to show that the benchmarks work."""
+
+_STORE = Path(os.environ.get("FASTPCA_BENCH_DATA", Path(__file__).parents[1] / ".asv" / "data"))
+
+
+def cases(names):
+    """Return the names as asv's parameters. Each starts a process, so a smoke run takes one."""
+    return list(names)[: 1 if SMOKE else None]
 
 
 class Workload(NamedTuple):
@@ -18,6 +35,34 @@ class Workload(NamedTuple):
         if self.layout == "csr":
             return cell_counts(self.rows, self.width)
         return dense_rows(self.rows, self.width, self.dtype, self.layout)
+
+    def load(self):
+        """Return the data, which is made once and then kept on disk."""
+        if SMOKE:
+            return self._replace(rows=min(self.rows, 300), width=min(self.width, 100)).make()
+        if self.layout == "csr":
+            return sparse.load_npz(
+                self._stored(".npz", lambda path: sparse.save_npz(path, self.make(), False))
+            )
+        return np.load(self._stored(".npy", lambda path: np.save(path, self.make())))
+
+    def exact(self):
+        """Return the float64 variances that errors are measured against."""
+        if SMOKE:
+            return exact_variances(self.load(), self.k)
+
+        def write(path):
+            np.save(path, exact_variances(self.load(), self.k))
+
+        return np.load(self._stored(f"-exact{self.k}.npy", write))
+
+    def _stored(self, suffix, write):
+        path = _STORE / f"{self.rows}x{self.width}-{self.dtype}-{self.layout}{suffix}"
+        if not path.exists():
+            _STORE.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as scratch:
+                write(scratch)
+        return path
 
 
 WORKLOADS = {

@@ -1,6 +1,5 @@
 """Running moments on the compiled kernels: in floats, in rounded integers and in exact ones."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -15,19 +14,18 @@ from fastpca._types import Array, Products, Values
 
 
 class FloatFold(Fold):
+    depth = 256
+    """The rows multiplied at a time. More would save 2%, and stay longer in float32."""
+
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
         size = padded(width)
         self._totals = aligned_zeros((2, size), np.float64)
         self.sums, self.squares = self._totals[:, :width]
         self._cross = aligned_zeros((size, size), np.float64) if form == "scatter" else None
-        self._factors = aligned_zeros((self._depth(),), self.dtype)
-        self._strips = empty_strips(self._depth(), width, self.dtype) if form == "scatter" else None
+        self._factors = aligned_zeros((self.depth,), self.dtype)
+        self._strips = empty_strips(self.depth, width, self.dtype) if form == "scatter" else None
         self._rows_packed = 0
-
-    def _depth(self) -> int:
-        """The rows multiplied at a time: enough to repay adding the products to the scatter."""
-        return int(os.environ.get("DEPTH", 0)) or (128 if self.width <= 256 else 256)
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
         shift = np.zeros(
@@ -50,7 +48,7 @@ class FloatFold(Fold):
     def _advance(self, piece: Block) -> int:
         """Count rows in whole runs, so that no two runs have the same number."""
         before = self._rows_packed
-        self._rows_packed += len(piece.values) + -len(piece.values) % len(self._factors)
+        self._rows_packed += len(piece.values) + -len(piece.values) % self.depth
         return before
 
     def accumulate_sparse(self, values: Values, weights: Array | None) -> None:
@@ -68,11 +66,13 @@ class FloatFold(Fold):
 
 
 class RoundedFold(FloatFold):
-    """precision="fast". Means and variances stay unrounded, so rounding adds nothing to the trace."""
+    """precision="fast". Means and variances stay unrounded, so the trace gains no noise."""
+
+    depth = scatter.ROUNDED_DEPTH
 
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
-        size, depth = padded(width), scatter.ROUNDED_DEPTH
+        size, depth = padded(width), self.depth
         noise = np.random.default_rng(0).random(depth * target().lanes(np.float32) + size + 1024)
         self._integers = (
             empty_strips(depth // 2, width, np.int32),
@@ -80,9 +80,6 @@ class RoundedFold(FloatFold):
             aligned_zeros((size,), np.float64),
             (0.999 * (noise - 0.5)).astype(np.float32),
         )
-
-    def _depth(self) -> int:
-        return scatter.ROUNDED_DEPTH
 
     def _add(self, piece: Block, shift: Array, by_row: bool = False) -> None:
         buffers = self._totals, self._factors, self._strips, self._cross
@@ -95,7 +92,7 @@ class ByteFold(FloatFold):
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
         self.shift[:] = 0 if given.kind == "i" else 128
-        self._strips = empty_strips(int(os.environ.get("DEPTH", 0)) or 256, width, np.int32)
+        self._strips = empty_strips(self.depth, width, np.int32)
         self._column_sums = aligned_zeros((padded(width),), np.int32)
 
     def follow(self, block: Block, weight: float) -> None:

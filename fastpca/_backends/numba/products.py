@@ -1,6 +1,5 @@
 """Products of shifted dense rows with a thin matrix, a few rows at a time, with no shifted copy."""
 
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,7 +19,7 @@ from fastpca._backends.numba.target import target
 from fastpca._backends.numba.tiles import Lookahead, along_rows, down_columns, tile_count, tiles
 from fastpca._types import Array
 
-_CHUNK = int(os.environ.get("CHUNK", 128))
+_CHUNK = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""
 
 
@@ -31,7 +30,7 @@ class Multiplier:
         """`room` is about the bytes that the rows in hand may take."""
         self.width, self.count = matrix.shape
         rows = room // (max(matrix.shape) * matrix.itemsize) // PADDING * PADDING
-        depth = int(os.environ.get("DEPTH", 0)) or min(max(rows, PADDING), 128)
+        depth = min(max(rows, PADDING), 128)
         self._buffers = (
             as_strips(matrix),
             empty_strips(depth, self.width, matrix.dtype),

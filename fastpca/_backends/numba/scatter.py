@@ -99,7 +99,7 @@ def _add_products(
     product: Product,
     add: Callable[[Value, Value, Value], None],
 ) -> None:
-    """Hand the upper triangle of stripsᵀ·strips to `add`, while the rows after these are fetched."""
+    """Hand the upper triangle of stripsᵀ·strips to `add`, while the next rows are fetched."""
     width, lanes = values.shape[1], target().lanes(strips.dtype)
     ahead = Lookahead(
         values, start + rows, rows, steps * ((tile_count(width, width, lanes) + 1) // 2)
@@ -123,7 +123,7 @@ def add_floats(
     *,
     by_row: bool,
 ) -> None:
-    """Add rows to `totals` and, if there is one, to `cross`, as many at a time as `factors` holds."""
+    """Add rows to `totals` and to any `cross`, as many at a time as `factors` holds."""
     depth = factors.shape[0]
     for start, rows in _runs(values, depth):
         gain = constant(1, np.float64)

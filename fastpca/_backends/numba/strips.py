@@ -48,10 +48,11 @@ def empty_strips(rows: int, width: int, dtype: Any) -> Array:
 
 
 def as_strips(matrix: Array) -> Array:
-    strips, lanes = empty_strips(*matrix.shape, matrix.dtype), target().lanes(matrix.dtype)
-    whole = np.zeros((len(matrix), len(strips) * lanes), matrix.dtype)
-    whole[:, : matrix.shape[1]] = matrix
-    strips.reshape(len(strips), -1, lanes)[:] = whole.reshape(len(matrix), -1, lanes).swapaxes(0, 1)
+    (rows, width), lanes = matrix.shape, target().lanes(matrix.dtype)
+    strips = empty_strips(rows, width, matrix.dtype)
+    whole = np.zeros((rows, len(strips) * lanes), matrix.dtype)
+    whole[:, :width] = matrix
+    strips.reshape(len(strips), -1, lanes)[:] = whole.reshape(rows, -1, lanes).swapaxes(0, 1)
     return strips
 
 

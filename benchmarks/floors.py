@@ -1,0 +1,38 @@
+"""The least time that a fit's method could take on this machine."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+from fastpca._backends.numba.target import target
+from fastpca._costs import block_size
+from fastpca._machine import cores
+from fastpca._race import race
+
+
+@cache
+def ceilings():
+    """Return the bytes read, and the float32 operations done by gemm, in a second on all cores."""
+    pieces, square = np.ones((cores(), (1 << 27) // cores()), np.int64), np.ones((4000, 4000), "f4")
+    other = square.copy()
+    with ThreadPoolExecutor(cores()) as pool:
+        laps = race(
+            {"read": lambda: [*pool.map(np.max, pieces)], "gemm": lambda: square @ other}, 5
+        )
+    return pieces.nbytes / laps["read"].seconds, 2 * len(square) ** 3 / laps["gemm"].seconds
+
+
+def floor(X, k, plan):
+    """Return the longer of reading the data and multiplying it. The eigensolve counts as free."""
+    (rows, width), (bandwidth, rate) = X.shape, ceilings()
+    entries, size = X.size, X.data.nbytes + X.indices.nbytes if hasattr(X, "nnz") else X.nbytes
+    if plan.solver == "randomized":
+        operations = 4 * entries * block_size(k, 10) * (plan.passes - 1)
+    else:
+        operations = entries * min(rows, width)
+    if X.dtype.itemsize == 1 or plan.products == "fast":
+        rate *= 4 if target().quad_product else 2
+    elif plan.products == "double":
+        rate /= 2
+    return max(plan.passes * size / bandwidth, operations / rate)
