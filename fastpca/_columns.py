@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastpca._errors import Overflow
 from fastpca._moments import Moments
 from fastpca._options import Options
 from fastpca._types import Array
+
+_MOST_FILLER = 1 << 22
+"""Weights may add components beyond the number of rows only while all hold this many entries."""
 
 
 class Columns(NamedTuple):
@@ -18,18 +22,19 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, moments: Moments, options: Options) -> "Columns":
-        if moments.weight <= 1:
-            raise ValueError(_too_few(moments))
+        if cause := too_few_rows(moments):
+            raise ValueError(cause)
+        check_moments(moments, options)
         mean, divisor = moments.mean, moments.weight - 1
         variance = np.maximum(moments.squares, 0) / divisor
         # A deviation far below the spacing of the values is rounding: the column is constant.
         variance[np.sqrt(variance) <= 1e-3 * np.spacing(np.abs(mean))] = 0
+        if not variance.any() and 0 < np.abs(mean).max() < 1e-140:
+            raise ValueError("The values are too small: their squares underflow. Rescale the data.")
         scale = np.ones_like(mean)
         if options.scale == "std":
             np.sqrt(variance, out=scale, where=variance > 0)
-        elif options.scale == "range":
-            if moments.low is None or moments.high is None:
-                raise ValueError("scale='range' must be set before the first partial_fit.")
+        elif options.scale == "range" and moments.low is not None and moments.high is not None:
             np.subtract(moments.high, moments.low, out=scale, where=variance > 0)
         if not options.center:
             variance += mean**2 * (moments.weight / divisor)
@@ -46,7 +51,10 @@ class Columns(NamedTuple):
     @property
     def most_components(self) -> int:
         """min(n, d), where a row of weight 2 counts as two."""
-        return min(len(self.scale), max(self.moments.rows, int(self.moments.weight)))
+        width = len(self.scale)
+        return min(
+            width, max(self.moments.rows, min(int(self.moments.weight), _MOST_FILLER // width))
+        )
 
     @property
     def rank_bound(self) -> int:
@@ -54,7 +62,26 @@ class Columns(NamedTuple):
         return min(int(np.count_nonzero(self.variance)), self.moments.rows - self.centered)
 
 
-def _too_few(moments: Moments) -> str:
+def check_moments(moments: Moments, options: Options) -> None:
+    """Refuse moments that no further rows could make usable."""
+    if not moments.rows:
+        return
+    if options.scale == "range" and moments.low is None:
+        raise ValueError(
+            "scale='range' needs the extremes of all the rows, and some were added without it. "
+            "Set it before the first partial_fit."
+        )
+    if not moments.squares.max() < 1e308 / len(moments.origin) or (
+        not options.center and np.abs(moments.mean).max() > 1e150
+    ):
+        raise Overflow("The values are too large: their squares overflow. Rescale the data.")
+
+
+def too_few_rows(moments: Moments) -> str | None:
+    """Say why the divisor n - 1 is unusable, if it is."""
+    # Weights that were normalised add up to 1 only to rounding, perhaps float32's.
+    if moments.weight > 1 + 1e-5:
+        return None
     if moments.weight == moments.rows:
         return f"PCA needs at least 2 rows, but there are {moments.rows} sample(s) to fit."
     return (

@@ -54,10 +54,11 @@ def reading(
     except (
         zipfile.BadZipFile,
         zlib.error,
+        AttributeError,
         EOFError,
         MemoryError,
-        NotImplementedError,
         OSError,
+        RuntimeError,
         TypeError,
         ValueError,
     ) as error:

@@ -3,40 +3,32 @@
 import os
 import warnings
 from dataclasses import fields, replace
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastpca import _fit, _likelihood, _model_file
+from fastpca import _attributes, _fit, _likelihood, _model_file
+from fastpca._columns import check_moments, too_few_rows
 from fastpca._description import Description
-from fastpca._model import Model
+from fastpca._model import Model, is_single
 from fastpca._moments import Moments, merge
 from fastpca._options import Options
 from fastpca._plan import Plan
 from fastpca._sources import open_source
 from fastpca._sources.base import Source
+from fastpca._spectrum import NOISE
 from fastpca._transform import Projection, check_columns, matched
 from fastpca._types import Array
 
 _OPTION_NAMES = tuple(field.name for field in fields(Options))
-_INCREMENTAL_SOLVERS = ("auto", "covariance_eigh", "full")
-_FITTED = (
-    "components_",
-    "explained_variance_",
-    "explained_variance_ratio_",
-    "singular_values_",
-    "mean_",
-    "scale_",
-    "n_components_",
-    "n_samples_",
-    "noise_variance_",
-    "plan_",
-    "residuals_",
-)
+_SEVERAL_PASSES = ("gram", "randomized", "arpack")
+_SOLVED = (*_attributes.NAMES, "plan_", "_model")
+_DENSITY = ("explained_variance_", "noise_variance_")
 
 
 class _NotIncremental(ValueError, AttributeError):
@@ -49,6 +41,8 @@ class _Seen(NamedTuple):
     moments: Moments
     plan: Plan
     data: Description
+    options: Options
+    """As they were when the last rows came, so that a late solve gives what a prompt one would."""
     incremental: bool
     """Whether `partial_fit` made it. A plain fit's moments are too large to be worth storing."""
 
@@ -62,7 +56,7 @@ class PCA(TransformerMixin, BaseEstimator):
     Parameters
     ----------
     n_components : int, float, "mle" or None
-        A count, a fraction of the variance to keep, Minka's estimate, or min(n, d).
+        A count from 0, a fraction of the variance to keep, Minka's estimate, or min(n, d).
     backend : {"auto", "numpy", "numba", "dask", "cupy"}
         The environment variable FASTPCA_BACKEND replaces "auto".
     svd_solver : {"auto", "covariance_eigh", "gram", "full", "randomized", "arpack"}
@@ -156,14 +150,16 @@ class PCA(TransformerMixin, BaseEstimator):
 
         With a `checkpoint` file, a fit over files that is killed resumes where it stopped.
         """
-        options, source = self._options(), open_source(X)
-        fit = _fit.fit(source, options, sample_weight, checkpoint)
-        _warn(fit.warning)
-        seen = fit.moments and _Seen(fit.moments, fit.plan, source.description, False)
-        self._reset(fit.model.width, fit.model.names, seen)
-        return self._publish(fit.model, fit.plan)
+        return self._fit(open_source(X), sample_weight, checkpoint)
 
-    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None, **more: Any) -> Any:
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> Any:
         """Fit X and return its scores."""
         source = open_source(X)
         if not source.description.rereadable:
@@ -171,32 +167,35 @@ class PCA(TransformerMixin, BaseEstimator):
                 "fit_transform reads the data twice, and an iterator can be read only once. "
                 "Call fit, then transform with a new iterator."
             )
-        self.fit(source, y, sample_weight, **more)
-        return Projection(self._current(), source, self._options()).result()
+        return self._fit(source, sample_weight, checkpoint)._scores(source)
 
-    @available_if(lambda self: self.svd_solver in _INCREMENTAL_SOLVERS)
+    @available_if(lambda self: self.svd_solver not in _SEVERAL_PASSES)
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The result is that of one fit to all the rows so far."""
         options, source = self._options(), open_source(X)
-        if self.__sklearn_is_fitted__():
-            source = self._matched(source)
-            if self._seen is None:
-                raise ValueError(
-                    "This model does not hold the covariance that more rows would be added to. "
-                    "Build it with partial_fit from the first batch on."
-                )
+        if seen := vars(self).get("_seen"):
+            source = self._matched(seen.data.names, seen.data.width, source)
+        elif self.__sklearn_is_fitted__():
+            raise ValueError(
+                "This model does not hold the covariance that more rows would be added to. "
+                "Build it with partial_fit from the first batch on."
+            )
+        elif source.description.rows == 0:
+            raise ValueError("The first batch has 0 sample(s), while a minimum of 1 is required.")
         moments, plan = _fit.batch_moments(source, options, sample_weight)
-        return self._extend(_Seen(moments, plan, source.description, True))
+        batch = _Seen(moments, plan, source.description, options, True)
+        return self._reset(_joined(seen, batch, options) if seen else batch)
 
     def merge(self, other: "PCA") -> "PCA":
-        """Return a new model of both data sets, from two models built by `partial_fit`."""
-        if not isinstance(other, PCA) or None in (getattr(p, "_seen", None) for p in (self, other)):
+        """Return a new model of both data sets, from two models built by `partial_fit`.
+
+        It has this model's settings.
+        """
+        ours, theirs = (getattr(pca, "_seen", None) for pca in (self, other))
+        if ours is None or theirs is None:
             raise ValueError("merge needs two models that were built by partial_fit.")
-        assert self._seen
-        assert other._seen
-        ours, theirs = self._seen.data, other._seen.data
-        check_columns(ours.names, ours.width, theirs.names, theirs.width)
-        return clone(self)._extend(self._seen)._extend(other._seen)
+        check_columns(ours.data.names, ours.data.width, theirs.data.names, theirs.data.width)
+        return clone(self)._reset(_joined(ours, theirs, self._options()))
 
     def explain(self, X: Any) -> Plan:
         """Return the plan for fitting X, before any work."""
@@ -204,7 +203,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """Return the scores of X: lazily for Dask, on the device for CuPy, else as NumPy."""
-        return Projection(self._current(), self._open(X), self._options()).result()
+        return self._scores(self._open(X))
 
     def transform_to(self, X: Any, path: str | os.PathLike[str]) -> None:
         """Stream the scores of X to a .npy, Parquet, Zarr, HDF5 or CSV file."""
@@ -216,10 +215,9 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def truncate(self, k_or_fraction: int | float) -> "PCA":
         """Return a new model with the leading components of this one, without refitting."""
-        model = self._current().truncate(k_or_fraction)
+        model = self._current("plan_").truncate(k_or_fraction)
         smaller = clone(self).set_params(n_components=model.count)
-        smaller._reset(model.width, model.names, self._seen)
-        return smaller._publish(model, self.plan_)
+        return smaller._reset(self._seen, model, self.plan_)
 
     def reconstruction_error(self, X: Any) -> float:
         """Return the squared projection error of X over its total variation, once standardised."""
@@ -227,7 +225,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under probabilistic PCA."""
-        return _likelihood.log_likelihoods(self._current(), self._open(X), self._options())
+        return _likelihood.log_likelihoods(self._current(*_DENSITY), self._open(X), self._options())
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the rows' mean log-likelihood under probabilistic PCA."""
@@ -235,11 +233,11 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def get_covariance(self) -> Array:
         """Return the d x d covariance of probabilistic PCA, in the original units."""
-        return _likelihood.covariance(self._current())
+        return _likelihood.covariance(self._current(*_DENSITY))
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance()`."""
-        return _likelihood.precision(self._current())
+        return _likelihood.precision(self._current(*_DENSITY))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the scores' names: pca0, pca1 and so on."""
@@ -260,11 +258,11 @@ class PCA(TransformerMixin, BaseEstimator):
 
     @property
     def loadings_(self) -> Array:
-        check_is_fitted(self)
         return self.components_.T * np.sqrt(self.explained_variance_)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_seen" in vars(self)
+        seen = vars(self).get("_seen")
+        return "components_" in vars(self) or bool(seen and not too_few_rows(seen.moments))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -281,11 +279,11 @@ class PCA(TransformerMixin, BaseEstimator):
             )
         # partial_fit leaves the O(d³) eigensolve until a result is asked for.
         state = vars(self)
-        if (name in _FITTED or name == "_model") and state.get("_seen") and "_model" not in state:
-            moments, plan, data, _ = state["_seen"]
-            fit = _fit.fit_moments(moments, plan, data, self._options())
-            _warn(fit.warning)
-            return getattr(self._publish(fit.model, plan), name)
+        if name in (*_SOLVED, "loadings_") and state.get("_seen") and "_model" not in state:
+            self._solve(state["_seen"])
+            return getattr(self, name)
+        if name in state:  # Another thread has just solved it.
+            return state[name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -295,74 +293,89 @@ class PCA(TransformerMixin, BaseEstimator):
         return state
 
     def _options(self) -> Options:
-        return Options(**{name: getattr(self, name) for name in _OPTION_NAMES})
+        settings = {name: getattr(self, name) for name in _OPTION_NAMES}
+        if self._keeps_nothing():
+            settings["n_components"] = 1
+        return Options(**settings)
+
+    def _keeps_nothing(self) -> bool:
+        """Whether the model is to be its noise alone. Solvers find one component all the same."""
+        wanted = self.n_components
+        return isinstance(wanted, Integral) and wanted is not False and wanted == 0
+
+    def _fit(self, source: Source, sample_weight: Any, checkpoint: Any) -> Self:
+        options = self._options()
+        fit = _fit.fit(source, options, sample_weight, checkpoint)
+        _warn(fit.warning)
+        seen = fit.moments and _Seen(fit.moments, fit.plan, source.description, options, False)
+        model = fit.model.leading(0) if self._keeps_nothing() else fit.model
+        return self._reset(seen, model, fit.plan)
+
+    def _solve(self, seen: _Seen) -> None:
+        if cause := too_few_rows(seen.moments):
+            raise NotFittedError(cause)
+        try:
+            fit = _fit.fit_moments(seen.moments, seen.plan, seen.data, seen.options)
+        except ValueError as error:
+            # Also an AttributeError, so that hasattr and a notebook's display survive it.
+            raise NotFittedError(str(error)) from error
+        _warn(fit.warning)
+        model = fit.model.leading(0) if self._keeps_nothing() else fit.model
+        solved = {**_attributes.of(model), "plan_": seen.plan, "_model": model}
+        # In one step, for other threads' sake, and keeping what was assigned meanwhile.
+        self.__dict__.update(solved | self.__dict__)
+
+    def _reset(
+        self, seen: _Seen | None, model: Model | None = None, plan: Plan | None = None
+    ) -> Self:
+        """Forget the last fit. With no model, one is solved from `seen` when it is asked for."""
+        state, columns = self.__dict__, model or (seen and seen.data)
+        assert columns
+        for name in (*_SOLVED, "feature_names_in_"):
+            state.pop(name, None)
+        self._seen, self.n_features_in_ = seen, columns.width
+        if columns.names is not None:
+            self.feature_names_in_ = np.array(columns.names, dtype=object)
+        if model:
+            state.update(_attributes.of(model), plan_=plan, _model=model)
+        return self
+
+    def _current(self, *needed: str) -> Model:
+        """Return the model, with any edits to the attributes, such as a flipped sign."""
+        fitted = self._model if vars(self).get("_seen") else vars(self).get("_model")
+        if fitted is None:
+            whitening = ["explained_variance_"] if self.whiten else []
+            check_is_fitted(self, ["components_", "mean_", *whitening, *needed])
+        return _attributes.to_model(vars(self), fitted, whiten=bool(self.whiten))
+
+    def _scores(self, source: Source) -> Any:
+        model, options = self._current(), self._options()
+        if model.count:
+            return Projection(model, source, options).result()
+        # One component of zeros still checks the rows, and answers in the input's kind.
+        blank = replace(model, components=np.zeros((1, model.width)), whiten=False)
+        return Projection(blank, source, options).result()[:, :0]
 
     def _open(self, X: Any) -> Source:
+        model = vars(self).get("_model") or self._current()
         source = open_source(X)
         if source.description.rows == 0:
             raise ValueError("The input has 0 sample(s), while a minimum of 1 is required.")
-        return self._matched(source)
+        return self._matched(model.names, model.width, source)
 
-    def _matched(self, source: Source) -> Source:
-        known = getattr(self, "feature_names_in_", None)
-        names = None if known is None else tuple(known)
-        source = matched(names, self.n_features_in_, source)
+    def _matched(self, names: tuple[str, ...] | None, width: int, source: Source) -> Source:
+        source = matched(names, width, source)
+        message = None
         if names and not source.description.names:
             message = "X does not have valid feature names, but PCA was fitted with feature names"
+        elif source.description.names and not names and not source.files:
+            message = "X has feature names, but PCA was fitted without feature names"
+        if message:
             warnings.warn(message, stacklevel=4)
         return source
 
-    def _extend(self, batch: _Seen) -> Self:
-        if seen := vars(self).get("_seen"):
-            rough = min(seen.plan, batch.plan, key=lambda plan: plan.products == "double")
-            batch = _Seen(merge(seen.moments, batch.moments), rough, seen.data, True)
-        elif not batch.moments.rows and self.missing != "drop":
-            raise ValueError("The first batch has 0 sample(s), while a minimum of 1 is required.")
-        self._reset(batch.data.width, batch.data.names, batch._replace(incremental=True))
-        return self
-
-    def _reset(self, width: int, names: tuple[str, ...] | None, seen: _Seen | None) -> None:
-        for name in (*_FITTED, "_model", "feature_names_in_"):
-            self.__dict__.pop(name, None)
-        self._seen, self.n_features_in_ = seen, width
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
-
-    def _publish(self, model: Model, plan: Plan) -> Self:
-        dtype = model.components.dtype
-        self._model, self.plan_ = model, plan
-        self.components_ = model.components
-        self.explained_variance_ = model.variances.astype(dtype)
-        self.explained_variance_ratio_ = model.ratios.astype(dtype)
-        self.singular_values_ = np.sqrt(model.variances * (model.weight - 1)).astype(dtype)
-        self.mean_, self.scale_ = model.center.astype(dtype), model.scale.astype(dtype)
-        self.noise_variance_ = dtype.type(model.noise_variance)
-        self.n_components_, self.n_samples_ = model.count, model.rows
-        if model.residuals is not None:
-            self.residuals_ = model.residuals.astype(dtype)
-        return self
-
-    def _current(self) -> Model:
-        """Return the model, with any edits to the attributes, such as a flipped sign."""
-        check_is_fitted(self)
-        model = self._model
-        edits: dict[str, Any] = {
-            "components": np.asarray(self.components_),
-            "whiten": bool(self.whiten),
-        }
-        for field, exact, shown in (
-            ("mean", model.center, self.mean_),
-            ("scale", model.scale, self.scale_),
-            ("variances", model.variances, self.explained_variance_),
-        ):
-            if not np.array_equal(exact.astype(model.components.dtype), shown):
-                edits[field] = np.asarray(shown, np.float64)
-        count = len(edits["components"])
-        edits["variances"] = edits.get("variances", model.variances)[:count]
-        return replace(model, negligible=model.negligible[:count], **edits)
-
     def _saved(self) -> _model_file.Saved:
-        model, seen = self._current(), self._seen
+        model, seen = self._current("plan_"), self._seen
         moments = seen.moments if seen and seen.incremental else None
         return _model_file.Saved(model, self._options(), self.plan_, moments)
 
@@ -370,9 +383,10 @@ class PCA(TransformerMixin, BaseEstimator):
     def _from_saved(cls, saved: _model_file.Saved) -> Self:
         model, options, plan, moments = saved
         pca = cls(**{name: getattr(options, name) for name in _OPTION_NAMES})
+        if not model.count:
+            pca.n_components = 0
         data = Description(None, model.width, model.components.dtype, "stream", model.names)
-        pca._reset(model.width, model.names, moments and _Seen(moments, plan, data, True))
-        return pca._publish(model, plan)
+        return pca._reset(moments and _Seen(moments, plan, data, options, True), model, plan)
 
 
 def load(path: str | os.PathLike[str]) -> PCA:
@@ -380,6 +394,18 @@ def load(path: str | os.PathLike[str]) -> PCA:
     return PCA._from_saved(_model_file.load(path))
 
 
+def _joined(first: _Seen, second: _Seen, options: Options) -> _Seen:
+    """Return the rows of both, or refuse now what could never be solved."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = merge(first.moments, second.moments)
+        check_moments(moments, options)
+    rougher = max(first.plan, second.plan, key=lambda plan: NOISE[plan.products])
+    data = first.data
+    if is_single(data.dtype) and not is_single(second.data.dtype):
+        data = replace(data, dtype=second.data.dtype)
+    return _Seen(moments, rougher, data, options, True)
+
+
 def _warn(message: str | None) -> None:
     if message:
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -53,11 +53,11 @@ class Model:
         components = _with_fixed_signs(completed(vectors, count))
 
         # Values stored as float32 carry their own rounding, which whitening must not blow up.
-        spacing = np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps
+        spacing = float(np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps)
         mean, total = columns.moments.mean, float(columns.variance.sum())
-        rounding = spacing**2 * ((mean / columns.scale) ** 2 / 4 + 4 * columns.variance)
+        rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
         negligible = components**2 @ np.where(columns.variance > 0, rounding, 0)
-        in_range = total == 0 or 1e-30 < total < 1e37
+        in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
         single = is_single(data.dtype) and in_range and not double
         return cls(
             mean,
@@ -93,10 +93,13 @@ class Model:
 
     @property
     def noise_variance(self) -> float:
-        """The mean of the min(n, d) - k variances that are not kept."""
-        dropped = min(self.width, max(self.rows, int(self.weight))) - self.count
+        """The mean of the min(n, d) - k variances that are dropped."""
         rest = max(0.0, self.total_variance - float(self.variances.sum()))
-        return rest / dropped if dropped > 0 else 0.0
+        return rest / self.dropped if self.dropped > 0 else 0.0
+
+    @property
+    def dropped(self) -> int:
+        return min(self.width, max(self.rows, int(self.weight))) - self.count
 
     @property
     def score_names(self) -> list[str]:
@@ -113,6 +116,9 @@ class Model:
                 f"Cannot truncate to {wanted}: the model has {self.count} components, which keep "
                 f"{self.ratios.sum():.4%} of the variance. Fit again with more."
             )
+        return self.leading(int(count))
+
+    def leading(self, count: int) -> "Model":
         return replace(
             self,
             components=self.components[:count].copy(),
@@ -122,21 +128,25 @@ class Model:
         )
 
     def projection(self, dtype: Any) -> Affine:
-        """Return the map from rows to scores."""
+        """Return the map from rows to scores, in `dtype` if that can hold it."""
+        if not self.count:
+            raise ValueError("The model has no components, so there are no scores.")
         matrix = (self.components / self.scale).T
         if self.whiten:
             deviations = self._deviations()
             matrix *= np.divide(1, deviations, out=np.zeros(self.count), where=deviations > 0)
+        dtype = _holding(dtype, matrix, self.center)
         shift = self.center.astype(dtype)
         # What rounding the centre to float32 loses comes back through the bias.
         bias = (shift - self.center) @ matrix
         return Affine(shift, matrix.astype(dtype, order="C"), bias.astype(dtype))
 
     def reconstruction(self, dtype: Any) -> Affine:
-        """Return the map from scores to rows."""
+        """Return the map from scores to rows, in `dtype` if that can hold it."""
         matrix = self.components * self.scale
         if self.whiten:
             matrix *= self._deviations()[:, None]
+        dtype = _holding(dtype, matrix, self.center)
         return Affine(np.zeros(self.count, dtype), matrix.astype(dtype), self.center.astype(dtype))
 
     def _deviations(self) -> Array:
@@ -146,6 +156,15 @@ class Model:
 def is_single(dtype: np.dtype[Any]) -> bool:
     """Whether input of this dtype gives float32 results."""
     return dtype.kind == "f" and dtype.itemsize <= 4
+
+
+def _holding(dtype: Any, matrix: Array, center: Array) -> Any:
+    """Widen float32 for a map whose entries would leave its range."""
+    if dtype == np.float64:
+        return dtype
+    largest = max(matrix.max(), -matrix.min())
+    fits = (largest == 0 or 1e-30 < largest < 1e30) and np.abs(center).max() < 1e38
+    return dtype if fits else np.float64
 
 
 def _with_fixed_signs(vectors: Array) -> Array:

@@ -42,11 +42,12 @@ class Options:
             value = getattr(self, name)
             if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
                 self._refuse(name, "one of " + ", ".join(map(repr, choices)))
-        if not (self.n_components in (None, "mle") or is_count_or_fraction(self.n_components)):
-            self._refuse("n_components", "a count from 1, a fraction between 0 and 1, or 'mle'")
+        wanted = self.n_components
+        if not (wanted is None or _is_word(wanted, "mle") or is_count_or_fraction(wanted)):
+            self._refuse("n_components", "a count, a fraction between 0 and 1, 'mle' or None")
         if not (isinstance(self.tol, Real) and float(self.tol) >= 0):
             self._refuse("tol", "a number from 0")
-        if self.iterated_power != "auto" and not _is_integer(self.iterated_power, least=0):
+        if not (_is_word(self.iterated_power, "auto") or _is_integer(self.iterated_power, least=0)):
             self._refuse("iterated_power", "'auto' or a count from 0")
         if not _is_integer(self.n_oversamples, least=1):
             self._refuse("n_oversamples", "a count from 1")
@@ -77,6 +78,10 @@ class Options:
         return np.random.default_rng(0 if self.random_state is None else self.random_state)
 
 
+def _is_word(value: Any, word: str) -> bool:
+    return isinstance(value, str) and value == word
+
+
 def _is_integer(value: Any, least: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
 
@@ -88,7 +93,7 @@ def is_count_or_fraction(value: Any) -> bool:
 def parse_bytes(size: Any) -> int:
     """Read 2_000_000, "2GB" or "1.5 GiB" as a number of bytes."""
     match = re.fullmatch(r"(\d*\.?\d+(?:e\+?\d+)?) *((?:[kmgt]i?)?)b?", str(size).strip().lower())
-    if not match or float(match[1]) * _UNITS[match[2]] < 1:
+    if not match or not 1 <= float(match[1]) * _UNITS[match[2]] < np.inf:
         raise ValueError(
             f"memory_limit must be a positive number of bytes or text such as '2GB'. Got {size!r}."
         )

@@ -49,6 +49,8 @@ def known_count(columns: Columns, options: Options) -> int | None:
 
 
 def check_count(options: Options, rows: int | None, width: int) -> None:
+    if rows is not None and rows < 2:  # Too few for any count, which the fit itself will say.
+        rows = None
     most = width if rows is None else min(rows, width)
     if options.count is not None and options.count > most:
         shape = f"n_features={width}" + ("" if rows is None else f" and n_samples={rows}")

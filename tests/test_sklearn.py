@@ -5,10 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import decomposition
+from sklearn import config_context, decomposition
 from sklearn.datasets import load_digits
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import RidgeClassifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks as checks
 
@@ -30,7 +31,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.filterwarnings("ignore:X .* feature names")
 @pytest.mark.parametrize(
     "check",
     [
@@ -48,7 +49,7 @@ def test_checks_on_names(check):
     check("PCA", PCA())
 
 
-@pytest.mark.parametrize("k", [3, 0.9, "mle", None])
+@pytest.mark.parametrize("k", [0, 3, 0.9, "mle", None])
 def test_same_answers_as_scikit_learn(k):
     X = decaying(200, 9) + 0.3 * np.random.default_rng(5).standard_normal((200, 9))
     ours, theirs = PCA(k).fit(X), decomposition.PCA(k, svd_solver="full").fit(X)
@@ -106,6 +107,85 @@ def test_edited_attributes_take_effect():
     pca.components_ = -pca.components_
     pca.mean_ = pca.mean_ + pca.components_[0]
     np.testing.assert_allclose(pca.transform(X), -before - [1, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_a_model_made_of_assigned_attributes(whiten):
+    X = decaying(50, 4)
+    theirs, ours = decomposition.PCA(2, whiten=whiten).fit(X), PCA(2, whiten=whiten)
+    for name in ("components_", "mean_", "explained_variance_"):
+        with pytest.raises(NotFittedError):
+            ours.get_covariance()
+        setattr(ours, name, getattr(theirs, name))
+    scores = theirs.transform(X)
+    np.testing.assert_allclose(ours.transform(X), scores, atol=1e-12)
+    np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
+    with pytest.raises(NotFittedError):
+        ours.score(X)
+    ours.noise_variance_ = theirs.noise_variance_
+    assert ours.score(X) == pytest.approx(decomposition.PCA(2).fit(X).score(X))
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        lambda pca: {"mean_": np.zeros(5)},
+        lambda pca: {"noise_variance_": 0.01},
+        lambda pca: {
+            "components_": pca.components_[1:],
+            "explained_variance_": pca.explained_variance_[1:],
+        },
+    ],
+)
+def test_edits_act_as_in_scikit_learn(edits):
+    X = decaying(50, 5)
+    ours, theirs = PCA(3).fit(X), decomposition.PCA(3, svd_solver="full").fit(X)
+    edits = edits(theirs)
+    for pca in (ours, theirs):
+        vars(pca).update(edits)
+    np.testing.assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-12)
+    if "components_" not in edits:
+        np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X))
+
+
+def test_choosing_k_by_likelihood_from_zero_up():
+    X = decaying(90, 7)
+    for k in np.arange(0, 7, 3):
+        expected = cross_val_score(decomposition.PCA(k, svd_solver="full"), X)
+        np.testing.assert_allclose(cross_val_score(PCA(k), X), expected)
+
+
+@pytest.mark.parametrize("k", [1.0, 0.0, 2.0, -1])
+def test_refuses_the_counts_that_scikit_learn_refuses(k):
+    for pca in (PCA(k), decomposition.PCA(k)):
+        with pytest.raises(ValueError, match="The 'n_components' parameter of PCA must be"):
+            pca.fit(decaying(9, 3))
+
+
+def test_a_subclass_with_a_narrower_fit():
+    class Plain(PCA):
+        def fit(self, X, y=None):
+            return super().fit(np.asarray(X))
+
+    X = decaying(20, 3)
+    np.testing.assert_array_equal(Plain(2).fit_transform(X), PCA(2).fit(X).transform(X))
+
+
+def test_weights_are_routed_through_a_pipeline():
+    X, weights = decaying(30, 4), np.arange(30) % 3
+    with config_context(enable_metadata_routing=True):
+        pca = PCA(2).set_fit_request(sample_weight=True)
+        make_pipeline(pca, "passthrough").fit(X, sample_weight=weights)
+    np.testing.assert_allclose(pca.mean_, np.average(X, axis=0, weights=weights))
+
+
+def test_names_on_one_side_only_give_a_warning():
+    X = decaying(9, 3)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    with pytest.warns(UserWarning, match="X does not have valid feature names"):
+        PCA(2).fit(frame).transform(X)
+    with pytest.warns(UserWarning, match="X has feature names"):
+        PCA(2).fit(X).transform(frame)
 
 
 def test_a_pickle_leaves_out_the_covariance_of_a_plain_fit():
