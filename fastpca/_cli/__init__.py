@@ -24,8 +24,10 @@ class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
-        except (click.exceptions.Exit, click.Abort):
-            raise
+        except KeyboardInterrupt:
+            # The shell's convention, which tells an interruption from a mistake.
+            click.echo("\nInterrupted.", err=True)
+            context.exit(128 + signal.SIGINT)
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise
@@ -47,5 +49,8 @@ for command in (fit, transform, inverse, compress, decompress, report, cluster, 
 
 def main() -> None:
     # Leaving by an exception lets a half-written output be removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        # Windows has no SIGHUP, and nohup has it ignored.
+        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     cli(prog_name="fastpca")

@@ -29,6 +29,7 @@ def fit(
     from dataclasses import asdict
 
     from fastpca import _fit, _model_file
+    from fastpca._atomic import check_target
     from fastpca._options import Options
     from fastpca._sinks import check_output
 
@@ -37,12 +38,13 @@ def fit(
         plan = _fit.explain(source, options)
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
-    if output:
+    if output is not None:  # Before the work, which a mistake here would waste.
         check_output(output, source.files)
+        check_target(output)
     result = _fit.fit(source, options, checkpoint=checkpoint)
     model, plan = result.model, result.plan
     report_fit(result)
     notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")
-    if output:
+    if output is not None:
         _model_file.save(_model_file.Saved(model, options, plan), output)
     click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))

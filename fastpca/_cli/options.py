@@ -21,7 +21,9 @@ def _components(context: click.Context, option: click.Parameter, text: str | Non
     except ValueError:
         number = 0
     if not (0 < number < 1 or (isinstance(number, int) and number >= 1)):
-        raise click.BadParameter(f"{text!r} is not a count from 1 or a fraction between 0 and 1.")
+        raise click.BadParameter(
+            f"{text!r} is not a count from 1, a fraction between 0 and 1, or mle."
+        )
     return number
 
 
@@ -46,7 +48,7 @@ _FITTING = {
         "n_components",
         metavar="K",
         callback=_components,
-        help="A count of components, or the fraction of the variance to keep.",
+        help="A count of components, the fraction of the variance to keep, or mle. [default: all]",
     ),
     "scale": _choice("--scale", "scale", "Divide each column by its deviation or its range."),
     "whiten": click.option("--whiten", is_flag=True, default=None, help="Scores of variance 1."),
@@ -75,12 +77,10 @@ def _gathering(command: Command, options: dict[str, Callable[[Command], Command]
         given = {name: value for name in options if (value := arguments.pop(name)) is not None}
         if "scheduler" not in given:
             return command(settings=given, **arguments)
+        if given.get("backend", "auto") not in ("auto", "dask"):
+            raise click.UsageError("--scheduler needs --backend dask, or no --backend.")
         with _cluster(given.pop("scheduler")):
-            if given.get("backend", "auto") == "auto":
-                given["backend"] = "dask"
-            elif given["backend"] != "dask":
-                raise click.UsageError("--scheduler needs --backend dask, or no --backend.")
-            return command(settings=given, **arguments)
+            return command(settings=given | {"backend": "dask"}, **arguments)
 
     decorated: Command = gather
     for option in reversed(options.values()):
