@@ -1,12 +1,14 @@
 """The model file: one .npz with no pickle. docs/model-file.md describes the format."""
 
 import os
+import warnings
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from fastpca import _archive_footer as archive_footer
 from fastpca import _container as container
 from fastpca._atomic import replacing
 from fastpca._model import Model
@@ -37,8 +39,24 @@ def save(saved: Saved, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Saved:
+    """Read a model file, or the model in an archive."""
+    if not is_archive(path):
+        with Path(path).expanduser().open("rb") as file:
+            return read(file, path)
+    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model)):
+        normalised = header["normalised"]
+    if normalised:
+        warnings.warn(
+            f"The model in {path} was fitted to rows of length 1, so scale rows to that length "
+            "before transform. For search, use fastpca.open_archive, which does it for you.",
+            stacklevel=3,
+        )
+    return read(model, path)
+
+
+def is_archive(path: str | os.PathLike[str]) -> bool:
     with Path(path).expanduser().open("rb") as file:
-        return read(file, path)
+        return file.read(len(archive_footer.MAGIC)) == archive_footer.MAGIC
 
 
 def write(saved: Saved, file: IO[bytes]) -> None:

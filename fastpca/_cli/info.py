@@ -11,7 +11,7 @@ from fastpca._cli.options import json_option
 @click.argument("model", required=False)
 @json_option
 def info(model: str | None, as_json: bool) -> None:
-    """Describe a model or, with none, the backends that work here."""
+    """Describe a model or an archive or, with none, the backends that work here."""
     click.echo(_describe_model(model, as_json) if model else _describe_machine(as_json))
 
 
@@ -32,12 +32,17 @@ def _describe_machine(as_json: bool) -> str:
 
 def _describe_model(path: str, as_json: bool) -> str:
     from fastpca import _model_file
+    from fastpca._cli.archives import archive_facts, archive_lines, open_if_archive
 
-    model, options, plan, moments = _model_file.load(path)
+    archive = open_if_archive(path)
+    model, options, plan, moments = archive.saved if archive else _model_file.load(path)
     settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
     if as_json:
-        return json.dumps(summary(model, plan) | settings)
+        return json.dumps(
+            summary(model, plan) | settings | (archive_facts(archive) if archive else {})
+        )
     lines = [
+        *(archive_lines(archive) if archive else ()),
         f"{model.count:,} components of {model.width:,} columns, from {model.rows:,} rows",
         ", ".join(f"{name}={value}" for name, value in settings.items()),
         f"Fitted by {plan.solver} on {plan.backend}" + ("; takes more rows" if moments else ""),

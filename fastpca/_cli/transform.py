@@ -7,16 +7,25 @@ from fastpca._cli.options import inputs_argument, running_options
 from fastpca._cli.reading import reading_options
 
 _FORMATS = "A .npy, .parquet, .zarr, .h5, .csv or .tsv file."
+_UNIT_ROWS_IN = (
+    "The archive's metric is cosine, so rows are scaled to length 1 first. Scores are not fit for "
+    "cosine search: for that, use `transform --queries` and `decompress --vectors`."
+)
+_UNIT_ROWS_OUT = (
+    "The archive's metric is cosine, so scores stand for rows of length 1. "
+    "`decompress` restores the stored rows at their own lengths."
+)
 
 
 @click.command()
 @click.argument("model")
 @inputs_argument
 @click.option("-o", "--output", metavar="SCORES", required=True, help=_FORMATS)
+@click.option("--queries", is_flag=True, help="Encode queries, to search an archive's vectors.")
 @running_options
 @reading_options
 def transform(**arguments: Any) -> None:
-    """Project rows onto a model's components."""
+    """Project rows onto the components of a model or an archive."""
     _apply(inverse=False, **arguments)
 
 
@@ -38,17 +47,27 @@ def _apply(
     output: str,
     settings: dict[str, Any],
     reading: dict[str, Any],
+    queries: bool = False,
 ) -> None:
     from dataclasses import replace
     from pathlib import Path
 
     from fastpca import _model_file
+    from fastpca._cli.archives import open_if_archive
     from fastpca._sinks import check_output
     from fastpca._transform import Projection
 
-    saved = _model_file.load(model)
+    archive = open_if_archive(model)
+    if queries and not archive:
+        raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
+    saved = archive.saved if archive else _model_file.load(model)
+    applied = archive.space.query_model if archive and queries else saved.model
     check_output(output, [Path(model)])
     options, source = replace(saved.options, **settings), open_inputs(inputs, reading)
-    projection = Projection(saved.model, source, options, inverse=inverse)
+    if archive and not inverse:
+        source = archive.prepared(source)
+    if archive and archive.normalised and not queries:
+        notice(_UNIT_ROWS_OUT if inverse else _UNIT_ROWS_IN)
+    projection = Projection(applied, source, options, inverse=inverse)
     rows = projection.write(output)
     notice(f"Wrote {rows:,} rows and {len(projection.names):,} columns to {output}.")

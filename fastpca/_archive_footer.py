@@ -1,0 +1,85 @@
+"""The part of an archive that is not rows. docs/archive-format.md describes it."""
+
+import base64
+import io
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastpca._extras import require
+
+FORMAT = 1
+MAGIC = b"PAR1"
+MOST_MODEL_BYTES = 10**9
+"""Parquet's footer must stay under 2 GB, and base64 adds a third."""
+
+_VERSION, _HEADER, _CHECKSUM = "fastpca:format_version", "fastpca:header", "fastpca:crc32"
+_MODEL = "fastpca:model:{}"
+# By default, Arrow refuses a file that has a string of more than 100 MB in its footer.
+_PIECE_BYTES = 48_000_000
+_BUFFER_BYTES = 1 << 16
+
+
+class Footer(NamedTuple):
+    header: dict[str, Any]
+    model: io.BytesIO
+    """A model file."""
+
+
+class _Refused(ValueError):
+    """The file is sound, but not for this program."""
+
+
+def pack(footer: Footer) -> dict[str, str | bytes]:
+    """Return the entries for Parquet's key-value metadata."""
+    header, model = json.dumps(footer.header).encode(), footer.model.getbuffer()
+    pieces = {
+        _MODEL.format(number): base64.b64encode(model[start : start + _PIECE_BYTES])
+        for number, start in enumerate(range(0, len(model), _PIECE_BYTES))
+    }
+    checksum = zlib.crc32(model, zlib.crc32(header))
+    return {_VERSION: str(FORMAT), _HEADER: header, _CHECKSUM: str(checksum), **pieces}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[tuple[Any, Footer]]:
+    """Yield the `ParquetFile` and its footer. Whatever goes wrong is blamed on the file."""
+    arrow, parquet = require("pyarrow", "io"), require("pyarrow.parquet", "io")
+    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+    with path.open("rb") as stream:
+        try:
+            if stream.read(len(MAGIC)) != MAGIC:
+                raise _Refused(f"{path} is not a fastpca archive: it is not a Parquet file.")
+            with parquet.ParquetFile(stream, page_checksum_verification=True, **options) as file:
+                yield file, _unpack(file.metadata.metadata or {}, path)
+        except (_Refused, MemoryError):
+            raise
+        except (arrow.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            raise ValueError(
+                f"{path} is truncated or damaged ({cause}). Restore it from a copy."
+            ) from error
+
+
+def _unpack(entries: Mapping[bytes, bytes], path: Path) -> Footer:
+    if _VERSION.encode() not in entries:
+        raise _Refused(
+            f"{path} is a Parquet file but not a fastpca archive: it holds no model. "
+            "A tool that rewrites an archive must keep its key-value metadata."
+        )
+    if (version := int(entries[_VERSION.encode()])) > FORMAT:
+        raise _Refused(
+            f"{path} is an archive of format version {version}, newer than the {FORMAT} that this "
+            "fastpca reads. Upgrade fastpca."
+        )
+    header, model, number = entries[_HEADER.encode()], io.BytesIO(), 0
+    while piece := entries.get(_MODEL.format(number).encode()):
+        model.write(base64.b64decode(piece))
+        number += 1
+    if zlib.crc32(model.getbuffer(), zlib.crc32(header)) != int(entries[_CHECKSUM.encode()]):
+        raise ValueError("its model does not match its checksum")
+    model.seek(0)
+    return Footer(json.loads(header), model)

@@ -1,0 +1,195 @@
+"""Fit, choose k, project, quantise and write. The function and the command both come here."""
+
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from fastpca import _fit
+from fastpca import _runtime as runtime
+from fastpca._archive_footer import MOST_MODEL_BYTES
+from fastpca._atomic import check_target, replacing
+from fastpca._backends.threads import prefetched
+from fastpca._compression.outcome import Outcome
+from fastpca._compression.quantiser import DTYPES
+from fastpca._compression.recall import Meter, Recall
+from fastpca._compression.space import METRICS
+from fastpca._compression.unit_rows import UnitRows
+from fastpca._compression.writer import Writer
+from fastpca._errors import MemoryLimitError
+from fastpca._model_file import Saved
+from fastpca._options import Options, format_bytes
+from fastpca._sinks import WRITERS, check_output
+from fastpca._sources import open_source
+from fastpca._sources.base import Source
+from fastpca._transform import Projection
+
+_GROUP_BYTES = 8 << 20
+
+
+def compress(
+    X: Any,
+    path: str | os.PathLike[str],
+    n_components: int | float | str | None = None,
+    *,
+    dtype: str = "int8",
+    metric: str | None = None,
+    recall: float | None = None,
+    **options: Any,
+) -> Outcome:
+    """Fit X and write its model, short codes and row IDs to one Parquet file.
+
+    Parameters
+    ----------
+    X : array, table, path, folder, glob or list of those
+        Anything that `PCA.fit` takes and that can be read more than once.
+    path : str or path
+        The archive. It appears whole or not at all.
+    n_components : int, float, "mle" or None
+        As in `PCA`.
+    dtype : {"int8", "float16", "float32"}
+        The type of the codes.
+    metric : {None, "l2", "cosine", "dot"}
+        Prepare for search by this metric, and measure recall@10.
+    recall : float, optional
+        In place of `n_components`: keep the fewest components that reach this recall@10.
+    **options
+        The other arguments of `PCA`, such as `scale` and `memory_limit`.
+
+    Returns
+    -------
+    Outcome
+        With `n_components`, `input_bytes`, `output_bytes` and `reconstruction_error` and, given a
+        metric, `recall`, `recall_without_pca` and `advice`.
+    """
+    settings = Options(n_components, **options)
+    return compress_source(open_source(X), path, settings, dtype, metric, recall, _warn_of)
+
+
+def compress_source(
+    source: Source,
+    path: str | os.PathLike[str],
+    options: Options,
+    dtype: str,
+    metric: str | None,
+    target: float | None,
+    report: Callable[[_fit.Fit], None],
+) -> Outcome:
+    """`report` gets the fit as soon as it is done."""
+    _check_request(options, dtype, metric, target)
+    _check_files(source, path)
+    budget, cosine = runtime.resources(options).budget, metric == "cosine"
+    fitted = UnitRows(source) if cosine else source
+    fit = _fit.fit(fitted, options)
+    report(fit)
+    model, plan = fit.model, fit.plan
+    del fit  # It may hold a d x d matrix.
+
+    recall: Recall | None = None
+    if metric and target:
+        count, recall = Meter(fitted, model, options, metric, dtype, budget).least_count(target)
+        model, options = model.truncate(count), replace(options, n_components=count)
+    elif metric:
+        [recall] = Meter(fitted, model, options, metric, dtype, budget).measure([model.count])
+
+    writer = Writer(Saved(model, options, plan), dtype, metric)
+    rows = UnitRows(source, keep_norms=True) if cosine else source
+    output_bytes = _write(writer, rows, path, budget, recall)
+    outcome = Outcome(
+        model.rows,
+        model.width,
+        model.count,
+        dtype,
+        _input_bytes(source, writer.rows_read),
+        output_bytes,
+        writer.model_bytes,
+        writer.reconstruction_error,
+    )
+    if recall is None:
+        return outcome
+    # Row IDs and labels would have to be stored either way.
+    codes = model.rows * model.count * DTYPES[dtype].itemsize
+    others = output_bytes - codes - writer.model_bytes
+    return replace(
+        outcome,
+        metric=metric,
+        recall=recall.with_pca,
+        recall_without_pca=recall.without_pca,
+        bytes_without_pca=(model.rows + 8) * model.width + others,
+        n_queries=recall.queries,
+    )
+
+
+def _write(
+    writer: Writer, source: Source, path: str | os.PathLike[str], budget: int, recall: Recall | None
+) -> int:
+    """Project and write within the budget, and return the size of the archive."""
+    model, options = writer.saved.model, writer.saved.options
+    if model.components.nbytes > MOST_MODEL_BYTES:
+        raise ValueError(
+            f"The model takes {format_bytes(model.components.nbytes)}, and an archive has room for "
+            f"{format_bytes(MOST_MODEL_BYTES)}. Ask for fewer components."
+        )
+    # A row group is held as Arrow's columns, as pages and as bytes on their way out.
+    group_bytes = min(_GROUP_BYTES, budget // 32)
+    try:
+        projection = Projection(model, source, replace(options, memory_limit=budget * 3 // 4))
+    except MemoryLimitError as error:
+        raise MemoryLimitError(
+            f"Writing the archive needs more than the {format_bytes(budget)} of memory that may "
+            "be used. Raise memory_limit (--memory-limit), or ask for fewer components."
+        ) from error
+    facts = {"restored_dtype": projection.dtype.name, "recall": recall and recall.with_pca}
+    blocks: Any = projection.blocks()
+    # The next block is projected while this one is rounded and written.
+    ahead: Any = prefetched(blocks) if projection.plan.threads > 1 else blocks
+    with replacing(path) as scratch, closing(blocks), closing(ahead):
+        writer.write(scratch, ahead, group_bytes, facts)
+        return scratch.stat().st_size
+
+
+def _check_request(options: Options, dtype: str, metric: str | None, target: Any) -> None:
+    if dtype not in DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}. Got {dtype!r}.")
+    if metric is not None and metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}. Got {metric!r}.")
+    if target is None:
+        return
+    if not (isinstance(target, Real) and 0 < float(target) <= 1):
+        raise ValueError(f"The recall must be a number above 0 and at most 1. Got {target!r}.")
+    if options.n_components is not None:
+        raise ValueError("Give either n_components (-k) or recall (--recall), which chooses it.")
+    if metric is None:
+        raise ValueError(
+            "A recall needs the metric (--metric) by which rows are near: l2, cosine or dot."
+        )
+
+
+def _check_files(source: Source, path: str | os.PathLike[str]) -> None:
+    if not source.description.rereadable:
+        raise ValueError(
+            "compress reads the data more than once, and an iterator can be read only once. "
+            "Pass a list of blocks, an array or files."
+        )
+    check_output(path, source.files)
+    check_target(path)
+    if WRITERS.get(Path(path).suffix.lower(), "parquet") != "parquet":
+        raise ValueError(f"Cannot write {path}: an archive is Parquet. End its name with .parquet.")
+
+
+def _input_bytes(source: Source, rows: int) -> int:
+    if not source.files:
+        return rows * source.description.row_bytes
+    files = [file for one in source.files for file in (one.rglob("*") if one.is_dir() else [one])]
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _warn_of(fit: _fit.Fit) -> None:
+    if fit.warning:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warnings.warn(fit.warning, ConvergenceWarning, stacklevel=4)

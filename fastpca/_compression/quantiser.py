@@ -1,0 +1,83 @@
+"""Scores as short codes: score = code · the component's scale · 2^(the row's exponent).
+
+The scales come from the model's variances, so no pass is spent on finding ranges. The exponent
+makes room for a row that lies far out, so nothing is clipped and no other row pays for it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastpca._model import Model
+from fastpca._types import Array
+
+DTYPES = {"int8": np.dtype("i1"), "float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
+
+_STEPS_PER_DEVIATION = 32
+_LEAST_INT8_EXPONENT = -24
+_CACHED_ENTRIES = 1 << 16
+
+
+class Coded(NamedTuple):
+    codes: Array
+    exponents: Array
+    error: float
+    """The squared error that rounding added, in units of the total variance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiser:
+    dtype: np.dtype[Any]
+    scales: Array
+    """0 for a component with no variance, whose scores are only rounding."""
+    costs: Array
+    """What an error of one in each code adds to `Coded.error`."""
+
+    @classmethod
+    def of(cls, model: Model, name: str) -> "Quantiser":
+        dtype, variances = DTYPES[name], np.maximum(model.variances, model.negligible)
+        varies = model.variances > 0
+        deviations = np.where(varies & (not model.whiten), np.sqrt(variances), 1)
+        if dtype.kind == "i":
+            scales = deviations / _STEPS_PER_DEVIATION
+        else:
+            # Floats are the scores themselves, unless those come near an end of their range.
+            powers = np.rint(np.log2(deviations))
+            scales = np.where(np.abs(powers) < np.finfo(dtype).maxexp / 2, 1, 2**powers)
+        scales = np.where(varies, scales, 0)
+        costs = scales**2 * (model.variances if model.whiten else 1) / (model.total_variance or 1)
+        return cls(dtype, scales, costs)
+
+    def encode(self, scores: Array) -> Coded:
+        codes, exponents = np.empty(scores.shape, self.dtype), np.empty(len(scores), np.int8)
+        divisors = np.where(self.scales > 0, self.scales, np.inf)
+        if scores.dtype == np.float32 and divisors.min() > 1e-30 and self.costs.max() < 1e15:
+            divisors = divisors.astype(np.float32)
+        costs, error = self.costs.astype(divisors.dtype), 0.0
+        height = max(1, _CACHED_ENTRIES // len(divisors))
+        for start in range(0, len(scores), height):
+            rows = slice(start, start + height)
+            # NumPy's inner loop is slow on short rows, so those are worked on by columns.
+            exact = np.divide(scores[rows], divisors, order="F" if len(divisors) < 64 else "C")
+            exponents[rows] = powers = self._exponents(np.abs(exact).max(axis=1))
+            factors = np.ldexp(exact.dtype.type(1), powers)
+            exact /= factors[:, None]
+            codes[rows] = rounded = (
+                np.rint(exact) if self.dtype.kind == "i" else exact.astype(self.dtype)
+            )
+            exact -= rounded
+            error += float(np.square(exact, out=exact) @ costs @ np.square(factors))
+        return Coded(codes, exponents, error)
+
+    def _exponents(self, peaks: Array) -> Array:
+        if self.dtype.kind == "i":
+            return np.maximum(np.frexp(peaks / 127)[1], _LEAST_INT8_EXPONENT)
+        return np.maximum(np.frexp(peaks / float(np.finfo(self.dtype).max))[1], 0)
+
+
+def decode(codes: Array, exponents: Array, scales: Array) -> Array:
+    """Return the scores, in float64."""
+    scores = codes * scales
+    scores *= np.ldexp(1.0, exponents)[:, None]
+    return scores

@@ -1,0 +1,127 @@
+"""Reads an archive's rows a block at a time: as codes, scores, search vectors or restored rows."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastpca import _archive_footer as archive_footer
+from fastpca import _model_file
+from fastpca import _runtime as runtime
+from fastpca._compression.quantiser import DTYPES, decode
+from fastpca._compression.space import SearchSpace, single
+from fastpca._compression.unit_rows import UnitRows
+from fastpca._errors import MemoryLimitError
+from fastpca._options import Options, format_bytes
+from fastpca._progress import progress_bar
+from fastpca._sinks import write_blocks
+from fastpca._sources.arrow import pa
+from fastpca._sources.base import Labelled, Source
+from fastpca._transform import matched
+from fastpca._types import Array
+
+_BLOCK_BYTES = 4 << 20
+_READER_BYTES = 8 << 20
+
+
+class Reader:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        with archive_footer.reading(self.path) as (_, (header, model)):
+            self.header = header
+            self.rows: int = header["rows"]
+            self.normalised: bool = header["normalised"]
+            self.code_dtype = DTYPES[header["dtype"]]
+            self.restored_dtype = np.dtype(header["restored_dtype"])
+            self._scales = np.array(header["scales"], np.float64)
+            self.label_names: list[str] = header["labels"]
+        self.saved = _model_file.read(model, path)
+
+    @cached_property
+    def space(self) -> SearchSpace:
+        if self.header["metric"] is None:
+            raise ValueError(
+                f"{self.path.name} was not made for search. Compress the data with the metric "
+                "(--metric) that you will search by: l2, cosine or dot."
+            )
+        return SearchSpace(self.saved.model, self.header["metric"])
+
+    def prepared(self, source: Source) -> Source:
+        """Return new rows in the form that the model was fitted to."""
+        model, data = self.saved.model, source.description
+        if data.width != model.width and not (model.names and data.names):
+            raise ValueError(
+                f"Each row or query has {data.width:,} features, but {self.path.name} was made "
+                f"from rows of {model.width:,} features. Give them at that width."
+            )
+        source = matched(model.names, model.width, source)
+        return UnitRows(source) if self.normalised else source
+
+    def batches(self, names: list[str], height: int | None = None) -> Iterator[Any]:
+        height, rows = height or max(1, _BLOCK_BYTES // (8 * len(self._scales))), 0
+        with archive_footer.reading(self.path) as (file, footer):
+            if footer.header == self.header:
+                for batch in file.iter_batches(height, columns=names, use_threads=False):
+                    rows += len(batch)
+                    yield batch.select(names)
+                if rows != self.rows:
+                    raise ValueError(f"it has {rows:,} of its {self.rows:,} rows")
+                return
+        raise ValueError(f"{self.path} was replaced after it was opened. Open it again.")
+
+    def codes(self, batch: Any) -> Array:
+        cells, count = batch["codes"], len(self._scales)
+        start = cells.offset * count * self.code_dtype.itemsize
+        flat = np.frombuffer(cells.buffers()[1], self.code_dtype, len(cells) * count, start)
+        return flat.reshape(-1, count)
+
+    def scores(self, batch: Any) -> Array:
+        return decode(self.codes(batch), batch["exponent"].to_numpy(), self._scales)
+
+    def vectors(self, options: Options) -> Iterator[Labelled]:
+        for batch, labels in self._labelled(options):
+            yield Labelled(single(self.space.vectors(self.scores(batch))), labels)
+
+    def restored(self, options: Options) -> Iterator[Labelled]:
+        _, matrix, center = self.saved.model.reconstruction(np.float64)
+        largest = np.finfo(self.restored_dtype).max
+        for batch, labels in self._labelled(options):
+            rows = self.scores(batch) @ matrix
+            rows += center
+            if self.normalised:
+                rows *= batch["norm"].to_numpy()[:, None]
+            yield Labelled(np.clip(rows, -largest, largest, out=rows), labels)
+
+    def write(self, path: str | os.PathLike[str], options: Options, vectors: bool = False) -> int:
+        """Stream the restored rows or the search vectors to a file. Return their width."""
+        model, dtype = self.saved.model, np.float32 if vectors else self.restored_dtype
+        if vectors:
+            blocks, names = self.vectors(options), self.space.query_model.score_names
+        else:
+            blocks = self.restored(options)
+            names = list(model.names or (f"x{i}" for i in range(model.width)))
+        write_blocks(path, blocks, names=names, dtype=dtype, inputs=[self.path])
+        return len(names)
+
+    def _labelled(self, options: Options) -> Iterator[tuple[Any, Any]]:
+        """Yield batches, each with the labels that an output table should have."""
+        # Where rows were left out, only their numbers tell which ones remain.
+        labels = ["row"] * (self.rows < self.header["input_rows"]) + self.label_names
+        names = ["codes", "exponent", *["norm"] * self.normalised, *labels]
+        with progress_bar(options.progress, "Decoding", self.rows, " rows") as tick:
+            for batch in self.batches(names, self._height(options)):
+                yield batch, pa.table(batch.select(labels)) if labels else None
+                tick(len(batch))
+
+    def _height(self, options: Options) -> int:
+        model, budget = self.saved.model, runtime.resources(options).budget
+        fixed, per_row = _READER_BYTES + 48 * model.components.size, 8 * 8 * model.width
+        if budget < fixed + per_row:
+            raise MemoryLimitError(
+                f"This needs {format_bytes(1.01 * (fixed + per_row))}, and {format_bytes(budget)} "
+                "may be used. Raise memory_limit (--memory-limit)."
+            )
+        return max(1, min(_BLOCK_BYTES // (8 * model.width), (budget - fixed) // (2 * per_row)))

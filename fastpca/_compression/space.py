@@ -1,0 +1,63 @@
+"""Short vectors that rank exactly as the restored rows would.
+
+Scores are centred, and perhaps scaled and whitened, and each of those changes who is near whom.
+But every restored row lies in the span of the components and the mean, so in an orthonormal basis
+of that span its product with any query is unchanged. Distances need no direction for the mean:
+they all lose the same amount, which is the query's squared distance from the rows' plane.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from fastpca._model import Model
+from fastpca._types import Array
+
+METRICS = ("l2", "cosine", "dot")
+
+
+class SearchSpace:
+    def __init__(self, model: Model, metric: str) -> None:
+        self.metric = metric
+        basis = _basis(model, with_mean=metric != "l2")
+        _, to_rows, center = model.reconstruction(np.float64)
+        self._from_scores = to_rows @ basis
+        self._origin = 0 if metric == "l2" else center @ basis
+        self.width = basis.shape[1]
+        self.query_model = replace(
+            model,
+            components=basis.T,
+            scale=np.ones(model.width),
+            centered=model.centered and metric == "l2",
+            whiten=False,
+        )
+        """Its scores are the queries' vectors. Under cosine, it takes rows of length 1."""
+
+    def vectors(self, scores: Array) -> Array:
+        """Return the vectors of stored rows."""
+        vectors = scores @ self._from_scores
+        vectors += self._origin
+        return unit(vectors) if self.metric == "cosine" else vectors
+
+
+def unit(rows: Array) -> Array:
+    """Scale rows to length 1, in place. One that rounding has made zero stays zero."""
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rows /= np.where(norms > 0, norms, 1)[:, None]
+    return rows
+
+
+def single(vectors: Array) -> Array:
+    """Return vectors in float32, which is what indexes take."""
+    if vectors.dtype != np.float32 and (np.abs(vectors) > np.finfo(np.float32).max).any():
+        raise ValueError("The search vectors are too large for float32. Rescale the data.")
+    return vectors.astype(np.float32, copy=False)
+
+
+def _basis(model: Model, with_mean: bool) -> Array:
+    directions = np.vstack([model.components * model.scale, *[model.center] * with_mean])
+    basis, triangle = linalg.qr(directions.T, overwrite_a=True, mode="economic")
+    # With these signs the basis starts with the components, on any LAPACK, if nothing was scaled.
+    basis *= np.where(triangle.diagonal() < 0, -1, 1)
+    return basis
