@@ -4,6 +4,8 @@ from fastpca._costs import Job
 from fastpca._description import Description
 
 _BLAS_BUFFERS = 4 << 20
+_WAITING_RESULTS = 12
+"""The chunks' results that wait for their neighbours in Dask's tree, at most."""
 
 
 def fit_bytes(job: Job, solver: str, threads: int, height: int, basis: int, gaps: bool) -> int:
@@ -25,9 +27,13 @@ def fit_bytes(job: Job, solver: str, threads: int, height: int, basis: int, gaps
         each = blocks + 8 * block * (3 * d + 2 * min(height, n))
         last = 8 * (d * (1.5 * basis + 6 * block) + 5 * basis**2)
         each, last = each + last / threads, 0
+    waiting = 0
+    if job.data.home == "dask":
+        result = {"covariance_eigh": d * d, "gram": n * n, "full": min(n, d) * d}
+        waiting = _WAITING_RESULTS * 8 * result.get(solver, d * job.block)
     columns, model = 8 * d * 16 * threads, 8 * d * k * 5
     readers = threads * (job.data.reader_bytes + _BLAS_BUFFERS)
-    return int(max(threads * each, last) + columns + model + readers)
+    return int(max(threads * each + waiting, last) + columns + model + readers)
 
 
 def projection_bytes(data: Description, count: int, threads: int, height: int, fills: bool) -> int:

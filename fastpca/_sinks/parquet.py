@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpca._extras import require
 from fastpca._sinks.table import tables
-from fastpca._sources.arrow import ARROW_BYTES, pa
+from fastpca._sources.arrow import arrow_bytes, pa
 from fastpca._sources.base import Labelled
 
 GROUP_BYTES = 8 * 2**20
@@ -20,7 +20,7 @@ FOOTER_BYTES = 1024
 def held_bytes(size: int, width: int) -> int:
     """Groups grow with the footer, so that both stay near the square root of the file's size."""
     footer = isqrt(2 * size * width * FOOTER_BYTES)
-    return ARROW_BYTES + 2 * min(size, max(GROUP_BYTES, footer)) + 2 * footer
+    return arrow_bytes(size) + 2 * min(size, max(GROUP_BYTES, footer)) + 2 * footer
 
 
 def write(

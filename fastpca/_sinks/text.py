@@ -11,7 +11,7 @@ import numpy as np
 
 from fastpca._extras import require
 from fastpca._sinks.table import tables
-from fastpca._sources.arrow import ARROW_BYTES, pa, pc
+from fastpca._sources.arrow import arrow_bytes, pa, pc
 from fastpca._sources.base import Labelled
 
 FORMULA = r"^[=+\-@\t\r]"
@@ -19,7 +19,7 @@ NUMBER = r"^[+-]?([0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)?$"
 
 
 def held_bytes(size: int, width: int) -> int:
-    return ARROW_BYTES + 4096 * width
+    return arrow_bytes(size) + 4096 * width
 
 
 def write(

@@ -17,11 +17,13 @@ from fastpca._types import Array
 pa = require("pyarrow", "io")
 pc = require("pyarrow.compute", "io")
 
-ARROW_BYTES = 32 * MB
-"""Arrow's code, as it is paged in, and what its allocator keeps for a thread."""
-
 LABELS_KEY = b"fastpca:labels"
 """In the metadata of our own outputs: how many of the first columns are labels."""
+
+
+def arrow_bytes(size: int) -> int:
+    """Arrow's code as it is paged in, and what its allocator keeps, for `size` bytes of data."""
+    return min(32 * MB, 12 * MB + 8 * size)
 
 
 def fields_of(schema: Any) -> list[Field]:

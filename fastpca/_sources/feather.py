@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastpca._description import Description
-from fastpca._sources.arrow import ARROW_BYTES, BatchPart, Converter, fields_of, list_positions, pa
+from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
@@ -67,7 +67,8 @@ class FeatherSource(Tabular):
             "disk",
             columns.names,
             # A batch is read whole, packed and unpacked, while blocks of the last are in use.
-            reader_bytes=ARROW_BYTES + (3 if self.indexed and self.count == 1 else 5) * batch,
+            reader_bytes=arrow_bytes(max(size, batch))
+            + (3 if self.indexed and self.count == 1 else 5) * batch,
             block_copies=1 if self.convert.uniform else 2,
             rows_hint=hint,
         )

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastpca._description import Description
 from fastpca._extras import require
-from fastpca._sources.arrow import ARROW_BYTES, BatchPart, Converter, fields_of, list_positions, pa
+from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
@@ -73,12 +73,14 @@ class ParquetSource(Tabular):
         self.convert = Converter(schema, columns, first_row)
         self.columns, self.notes = columns, columns.notes()
         rows, dtype = self.starts[-1], self.convert.dtype
+        size = rows * self.convert.width * dtype.itemsize
         held = sorted(self.column_bytes.tolist(), reverse=True)
         if self.spooled:
             held = held[: LEAN_COLUMNS + len(held) - len(columns.used)]
         if first_row:
-            self.run = max(1, LIST_RUN_BYTES // (self.convert.width * max(4, dtype.itemsize)))
-            runs = 24 * self.run * self.convert.width * max(4, dtype.itemsize)
+            row_bytes = self.convert.width * max(4, dtype.itemsize)
+            self.run = max(1, min(rows, LIST_RUN_BYTES // row_bytes))
+            runs = 24 * self.run * row_bytes
         else:
             self.run = min(rows, RUN_BYTES // dtype.itemsize)
             runs = 4 * self.run * dtype.itemsize * len(held)
@@ -88,7 +90,7 @@ class ParquetSource(Tabular):
             dtype,
             "disk",
             columns.names,
-            reader_bytes=ARROW_BYTES + self.footer_bytes + sum(held) + runs,
+            reader_bytes=arrow_bytes(size) + self.footer_bytes + sum(held) + runs,
             block_copies=2 + (not self.convert.uniform),
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._description import Description
-from fastpca._sources.arrow import ARROW_BYTES, pc
+from fastpca._sources.arrow import arrow_bytes, pc
 from fastpca._sources.base import Part, even_ranges
 from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose, locate
 from fastpca._sources.errors import InputError, listing
@@ -84,7 +84,7 @@ class TextSource(Tabular):
         form = self.whole.form
         size = min(chunk_size(form.width) + self.row_size, form.length or 2**62)
         cells = size // self.row_size * form.width
-        return ARROW_BYTES + 24 * size + 128 * cells + 4096 * form.width
+        return arrow_bytes(8 * size) + 24 * size + 128 * cells + 4096 * form.width
 
     def parts(self, count: int) -> list[Part]:
         # No cut falls within the sample, so the titles and the header stay in the first part.
