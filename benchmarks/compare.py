@@ -51,14 +51,16 @@ def _fits(name, repeats):
     return speedup
 
 
+def _shape(method, given):
+    """Drop the result at once, or several would stay in memory."""
+    return method(given).shape
+
+
 def _projections(name, repeats):
     X, k = _ALL[name].load(), _ALL[name].k
     models, cells = (PCA(k).fit(X), decomposition.PCA(k).fit(X)), []
     for method, given in (("transform", X), ("inverse_transform", models[0].transform(X))):
-        # Results are dropped at once, or two of them would stay in memory.
-        calls = {
-            i: lambda f=getattr(pca, method), x=given: f(x).shape for i, pca in enumerate(models)
-        }
+        calls = {i: partial(_shape, getattr(pca, method), given) for i, pca in enumerate(models)}
         ours, theirs = (lap.seconds for lap in race(calls, repeats).values())
         cells += f"{ours:.3g}", f"{theirs / ours:.2f}x"
     _row(name, *cells)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from fastpca._backends.numba.target import target
+from fastpca._backends.numba.processor import target
 from fastpca._costs import block_size
 from fastpca._machine import cores
 from fastpca._race import race

@@ -28,6 +28,8 @@ _ONE_PASS = ("covariance_eigh",)
 # How far above its noise a variance must stand to count as resolved. Iteration promises more.
 _MARGIN = {"fast": 1e3, "single": 1e3, "double": 1e5}
 _ITERATIVE_MARGIN = 1e5
+_ROUNDED_ROWS = 250_000
+"""Rounding to integers averages out over the rows. With fewer than these, it leaves more noise."""
 
 
 class Fit(NamedTuple):
@@ -160,8 +162,10 @@ def _check_resumable(
 def _unresolved(spectrum: Spectrum, plan: Plan) -> Array:
     if plan.solver == "full":
         return np.zeros(len(spectrum.variances), bool)
-    iterative = spectrum.residuals is not None
-    return spectrum.unresolved(_ITERATIVE_MARGIN if iterative else _MARGIN[plan.products])
+    margin = _MARGIN[plan.products] if spectrum.residuals is None else _ITERATIVE_MARGIN
+    if plan.products == "fast":
+        margin *= max(1, _ROUNDED_ROWS / spectrum.columns.moments.rows)
+    return spectrum.unresolved(margin)
 
 
 def _better_plan(

@@ -105,6 +105,8 @@ def plan_fit(
     backend, kernels, executor, why = choose_backend(
         data, options, resources, job.rows, work, spare
     )
+    if kernels == "numpy" and precision[solver] == "fast":  # BLAS multiplies no integers.
+        precision[solver] = "single"
     step_limit = _STEP_LIMIT
     if solver == ranked[0] == "randomized" and len(ranked) > 1:
         # On a flat spectrum, give up for a direct solver once that would have been as quick.
@@ -184,7 +186,8 @@ def _products(solver: str, job: Job, options: Options) -> Products:
     if options.missing == "mean":  # A mean rounded to float32 would be another value.
         return "double"
     # Rounding to integers pays only for wide rows, and averages out only over many of them.
-    rounds = solver == "covariance_eigh" and data.width >= 128 and job.rows >= 16384
+    many = (data.rows or data.rows_hint) >= 16384
+    rounds = solver == "covariance_eigh" and data.width >= 128 and many
     if options.precision == "fast" and data.dtype.itemsize > 1 and rounds:
         return "fast"
     return "single" if narrow else "double"

@@ -45,7 +45,7 @@ def bench(
 
     laps = race({name: partial(pca.fit, X) for name, pca in estimators.items()}, repeats)
     exact = exact_variances(X, count)
-    results = [
+    results: list[dict[str, Any]] = [
         {
             "name": name,
             "seconds": lap.seconds,

@@ -11,9 +11,9 @@ from fastpca._backends.base import Block, Panel, Projector, work_dtype
 from fastpca._backends.fold import Fold, dense
 from fastpca._backends.numba.csr import SparseMultiplier
 from fastpca._backends.numba.folds import ByteFold, FloatFold, RoundedFold
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.products import Multiplier, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
-from fastpca._backends.numba.target import target
 from fastpca._backends.numpy import NumpyKernels
 from fastpca._model import Affine
 from fastpca._moments import Form
@@ -29,7 +29,7 @@ class NumbaKernels(NumpyKernels):
         if form == "scatter" and not sparse.issparse(values):
             if values.dtype.itemsize == 1 and first.weights is None:
                 kind = ByteFold
-            elif products == "fast" and target().pair_product:
+            elif products == "fast" and (target().quad_product or target().pair_product):
                 kind = RoundedFold
         return kind(values.shape[1], form, products, values.dtype)
 

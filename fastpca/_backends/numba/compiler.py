@@ -14,8 +14,8 @@ from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import Value, View, builder
-from fastpca._backends.numba.target import target
 from fastpca._types import Array
 
 _compiling = Lock()

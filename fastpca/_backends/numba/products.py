@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastpca._backends.numba.compiler import kernel
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import Value, View, below, loop, minimum, when
 from fastpca._backends.numba.strips import (
     PADDING,
@@ -15,7 +16,6 @@ from fastpca._backends.numba.strips import (
     readable,
     shifted_squares,
 )
-from fastpca._backends.numba.target import target
 from fastpca._backends.numba.tiles import Lookahead, along_rows, down_columns, tile_count, tiles
 from fastpca._types import Array
 

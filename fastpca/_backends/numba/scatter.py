@@ -6,6 +6,7 @@ import numpy as np
 
 from fastpca._backends.fold import GOLDEN
 from fastpca._backends.numba.compiler import kernel
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
     Value,
     Variable,
@@ -21,7 +22,6 @@ from fastpca._backends.numba.simd import (
     when,
 )
 from fastpca._backends.numba.strips import put, shifted_squares, squares
-from fastpca._backends.numba.target import target
 from fastpca._backends.numba.tiles import (
     Lookahead,
     Product,
@@ -166,7 +166,7 @@ def _add_integer_products(
 
     def add(row: Value, column: Value, sums: Value) -> None:
         if per_word == 4:
-            sums -= column_sums[row] * 128
+            sums -= column_sums[row] * target().quad_bias
         times = None if units is None else units.load(column, sums.lanes) * units[row]
         cross.add((row, column), sums, times)
 

@@ -8,6 +8,7 @@ import numpy as np
 from fastpca._backends.base import Block
 from fastpca._backends.fold import dense_pieces
 from fastpca._backends.numba.compiler import adjacent_axis
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
     Value,
     Variable,
@@ -19,7 +20,6 @@ from fastpca._backends.numba.simd import (
     shuffle,
     when,
 )
-from fastpca._backends.numba.target import target
 from fastpca._types import Array
 
 LINE = 64

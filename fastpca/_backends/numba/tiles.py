@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
     Value,
     Variable,
@@ -20,7 +21,6 @@ from fastpca._backends.numba.simd import (
     select,
 )
 from fastpca._backends.numba.strips import LINE
-from fastpca._backends.numba.target import target
 
 Product = Callable[[Value, Value, Value], Value]
 """Adds a scalar times a vector to a vector of sums."""
@@ -35,13 +35,13 @@ def pair_product(left: Value, right: Value, sums: Value) -> Value:
 
 
 def quad_product(left: Value, right: Value, sums: Value) -> Value:
-    """Each int32 lane holds four rows as int8. The sums gain 128 times `left`'s bytes, too.
-
-    The instruction takes one unsigned operand, and flipping a byte's top bit adds 128 to it.
-    """
-    name = target().quad_product
+    """Each int32 lane holds four rows as int8. The sums also gain `left` times the quad bias."""
+    name, left = target().quad_product, left.spread(right.lanes)
     assert name
-    return instruction(name, sums, sums, right ^ -0x7F7F7F80, left.spread(right.lanes))
+    if not target().quad_bias:
+        return instruction(name, sums, sums, right.view(np.int8), left.view(np.int8))
+    unsigned = right.view(np.uint8) ^ target().quad_bias
+    return instruction(name, sums, sums, unsigned.view(np.int32), left)
 
 
 class Lookahead:

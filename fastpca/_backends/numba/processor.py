@@ -18,7 +18,9 @@ class Target(NamedTuple):
     pair_product: str | None = None
     """The intrinsic that multiplies int16 lanes and adds them in pairs."""
     quad_product: str | None = None
-    """The intrinsic that adds products of unsigned and signed bytes, in fours, to int32 sums."""
+    """The intrinsic that adds products of bytes, in fours, to int32 sums."""
+    quad_bias: int = 128
+    """What makes its first bytes unsigned, as x86 needs them. Its second ones are signed."""
 
     def lanes(self, dtype: Any) -> int:
         return self.vector_bytes // np.dtype(dtype).itemsize
@@ -31,7 +33,10 @@ def target_for(features: set[str]) -> Target:
     if {"avx2", "fma", "f16c"} <= features:
         quads = "llvm.x86.avx512.vpdpbusd.256" if "avxvnni" in features else None
         return Target(32, 4, 3, True, "llvm.x86.avx2.pmadd.wd", quads)
-    return Target(16, 8, 3, True) if "neon" in features else Target(16, 4, 2)
+    if "neon" in features:
+        quads = "llvm.aarch64.neon.sdot.v4i32.v16i8" if "dotprod" in features else None
+        return Target(16, 8, 3, True, quad_product=quads, quad_bias=0)
+    return Target(16, 4, 2)
 
 
 @cache
