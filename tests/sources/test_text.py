@@ -181,6 +181,16 @@ def test_column_that_starts_late(table):
     assert read(table(text, exclude="b")).shape == (MANY + 1, 1)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("rows", [3, 70, 700])
+def test_text_that_is_mostly_signs(table, encoding, rows):
+    values = np.random.default_rng(0).integers(9, size=(rows, 8))
+    text = "".join("é" + "".join(f";{value} €" for value in row) + "\n" for row in values)
+    source = table(f"name;a;b;c;d;e;f;g;h\n{text}".encode(encoding))
+    np.testing.assert_array_equal(read(source), values)
+    assert set(labels(source)["name"]) == {"é"}
+
+
 def test_accent_that_comes_late(table):
     text = ("t,a\n" + f"{PAD},1\n" * MANY + "Zoé,2\n").encode("cp1252")
     assert list(table(text).parts(1)[0].blocks(MANY))[-1][-1, 0] == 2

@@ -15,7 +15,7 @@ from fastpca._sources.paths import COMPRESSIONS
 
 SAMPLE_SIZE = 2**20
 MAX_LINE = 2**25
-# Among all encodings, a table's few words would often pass for Polish or Turkish.
+# In order of preference. Among all, a table's few words would often pass for Polish or Turkish.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 ENCODING_ADVICE = "Name its encoding with --encoding (encoding= in fastpca.scan)."
 
@@ -39,7 +39,9 @@ def encoding_of(path: Path, given: str | None) -> str:
         )
         if not match:
             raise InputError(f"it does not look like text. {ENCODING_ADVICE}")
-        given = match[0].encoding
+        # Its own ranking expects prose, and takes a column of "3 €" in UTF-8 for Windows text.
+        possible = {name for one in match for name in one.could_be_from_charset}
+        given = min(possible, key=ENCODINGS.index)
     try:
         return codecs.lookup(given).name
     except LookupError:
