@@ -3,7 +3,6 @@
 import os
 import warnings
 from dataclasses import fields, replace
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -301,7 +300,7 @@ class PCA(TransformerMixin, BaseEstimator):
     def _keeps_nothing(self) -> bool:
         """Whether the model is to be its noise alone. Solvers find one component all the same."""
         wanted = self.n_components
-        return isinstance(wanted, Integral) and wanted is not False and wanted == 0
+        return isinstance(wanted, int | np.integer) and wanted is not False and wanted == 0
 
     def _fit(self, source: Source, sample_weight: Any, checkpoint: Any) -> Self:
         options = self._options()

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastpca._choices import CHOICES
 
+_INTEGER = int | np.integer
 _UNITS = {"": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -65,7 +66,7 @@ class Options:
     @property
     def count(self) -> int | None:
         """The number of components, when it does not depend on the data."""
-        return int(self.n_components) if isinstance(self.n_components, Integral) else None
+        return int(self.n_components) if isinstance(self.n_components, _INTEGER) else None
 
     @property
     def fraction(self) -> float | None:
@@ -83,7 +84,7 @@ def _is_word(value: Any, word: str) -> bool:
 
 
 def _is_integer(value: Any, least: int) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+    return isinstance(value, _INTEGER) and not isinstance(value, bool) and int(value) >= least
 
 
 def is_count_or_fraction(value: Any) -> bool:
