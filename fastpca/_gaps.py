@@ -19,6 +19,10 @@ def _positions(values: Values, marked: Array) -> tuple[Array, Array]:
     return np.searchsorted(values.indptr, stored, side="right") - 1, values.indices[stored]
 
 
+def all_finite(values: Array) -> bool:
+    return bool(np.isfinite(values).all())
+
+
 def first_unusable(values: Values, gaps_allowed: bool) -> tuple[int, int, float] | None:
     """Return the row, column and value of the first infinity, or NaN unless those are allowed."""
     entries = _entries(values)
@@ -34,6 +38,11 @@ def complete_rows(values: Values) -> Array:
     if (gaps := np.isnan(_entries(values))).any():
         complete[_positions(values, gaps)[0]] = False
     return complete
+
+
+def taken(values: Values, kept: Array, axis: int = 0) -> Values:
+    """Return the marked rows (axis 0) or columns."""
+    return values[:, kept] if axis else values[kept]
 
 
 def filled(values: Values, means: Array, axis: int = 1) -> Values:

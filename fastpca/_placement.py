@@ -13,6 +13,19 @@ from fastpca._options import Options
 _NUMBA_BYTES = 256 << 20
 """What importing Numba and compiling a kernel add to the process."""
 
+_CUDA_BYTES = 1 << 30
+"""A generous guess at what CUDA's libraries add to the process."""
+_STAGED_BYTES = (1 << 27) - (1 << 20)
+"""A block on its way to the GPU. CuPy rounds a pinned buffer up to a power of two."""
+
+# These three follow from published peak rates, and have not been measured on a GPU.
+_GPU_WORK_PER_THREAD = 2e11
+"""Less than this, a CPU finishes in about the time that CUDA takes to start."""
+_GPU_WIDTH = 256
+"""A CPU multiplies shorter rows about as fast as they can be sent."""
+_GPU_DENSITY = 0.01
+"""The GPU multiplies sparse blocks as dense ones."""
+
 
 class Resources(NamedTuple):
     budget: int
@@ -37,8 +50,14 @@ def choose_backend(
     executor = "dask" if wanted == "dask" or data.home == "dask" else "threads"
     if executor == "dask" and not data.rereadable:
         raise ValueError("Dask's workers cannot share an iterator. Use backend='auto', or files.")
+    if data.on_device:
+        return _for_device_input(wanted, executor, why, resources)
     if wanted not in ("auto", "dask"):
         return wanted, wanted, executor, why
+
+    pays = executor == "threads" and _gpu_pays(data, resources.threads, rows, work, spare)
+    if pays and resources.status("cupy"):
+        return "cupy", "cupy", executor, "the job is large enough to send to the GPU"
 
     entries = rows * data.width * (1 if data.density is None else 4 * data.density)
     if entries < 4e6 and work < 2e9:
@@ -51,4 +70,41 @@ def choose_backend(
         kernels, because = "numba", "the job is large enough for compiled kernels"
     if executor == "dask":
         return "dask", kernels, executor, why if wanted == "dask" else "the input is Dask's"
-    return kernels, kernels, executor, because
+    return kernels, kernels, executor, because + (" and no GPU can be used" if pays else "")
+
+
+def gpu_block_rows(data: Description, rows: int, least: int, spare: int) -> tuple[int, int]:
+    """Return how many rows to send to a GPU at a time, and the host memory that this adds."""
+    if data.on_device:
+        return max(least, _STAGED_BYTES // data.row_bytes), 0
+    # Three pinned buffers, each rounded up to at most twice its size, and three blocks being read.
+    row_cost = int((6 + 3 * data.block_copies) * data.row_bytes)
+    height = max(least, min(_STAGED_BYTES // data.row_bytes, spare // row_cost))
+    return height, min(spare, min(height, rows) * row_cost)
+
+
+def _for_device_input(
+    wanted: str, executor: str, why: str, resources: Resources
+) -> tuple[str, str, str, str]:
+    if wanted in ("numpy", "numba"):
+        raise BackendError(
+            f"backend={wanted!r} computes on the CPU, and the input is on a GPU. "
+            "Use backend='auto', or copy the input to the host first."
+        )
+    why = "the input is on a GPU" if wanted == "auto" else why
+    if executor == "dask":  # Only the workers need a GPU.
+        return "cupy" if wanted == "cupy" else "dask", "cupy", executor, why
+    if not (state := resources.status("cupy")):
+        raise BackendError(f"The input is on a GPU, and CuPy cannot run here: {state.reason}")
+    return "cupy", "cupy", executor, why
+
+
+def _gpu_pays(data: Description, threads: int, rows: int, work: float, spare: int) -> bool:
+    """Decided from sizes alone, so that small jobs never import CuPy."""
+    density = 1 if data.density is None else data.density
+    return (
+        work * density >= _GPU_WORK_PER_THREAD * threads
+        and min(rows, data.width) >= _GPU_WIDTH
+        and density >= _GPU_DENSITY
+        and spare >= _CUDA_BYTES
+    )

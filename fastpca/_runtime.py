@@ -21,10 +21,25 @@ def resources(options: Options) -> Resources:
 
 
 def start(plan: Plan, data: Description) -> tuple[Kernels, Executor]:
-    kernels = load_kernels(plan.kernels)
+    kernels = _gpu_kernels(plan, data) if plan.kernels == "cupy" else load_kernels(plan.kernels)
     if plan.executor == "dask":
         from fastpca._backends.dask import Dask
 
         return kernels, Dask(plan.threads)
+    if plan.kernels == "cupy":  # One thread drives the GPU, and the kernels do their own reading.
+        return kernels, Threads(1)
     # An iterator's producer may reuse its buffer, so only files are read ahead.
     return kernels, Threads(plan.threads, prefetch=data.home == "disk")
+
+
+def _gpu_kernels(plan: Plan, data: Description) -> Kernels:
+    from fastpca._backends.cupy.kernels import CupyKernels
+
+    if plan.executor == "dask":  # Workers keep nothing between tasks; the client may have no GPU.
+        return CupyKernels(data)
+    return CupyKernels(
+        data,
+        plan.threads,
+        keeps=plan.solver in ("gram", "randomized", "arpack"),
+        eigen_size=(data.rows or 0) if plan.solver == "gram" else data.width,
+    )

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fastpca import _gaps as gaps
 from fastpca._backends.base import Block, Kernels, Panel
+from fastpca._backends.device import DeviceKernels
 from fastpca._errors import NotFinite, Overflow
 from fastpca._moments import Form, Moments
 from fastpca._sources.base import Part
 from fastpca._types import Array, Products, Values
+
+
+def _gaps_for(kernels: Kernels) -> Any:
+    return kernels.gaps if isinstance(kernels, DeviceKernels) else gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,17 +31,28 @@ class Reader:
     means: Array | None = None
     """What fills the gaps."""
 
+    @property
+    def gaps(self) -> Any:
+        """The functions of `_gaps` that suit the blocks of `read`."""
+        return _gaps_for(self.kernels)
+
+    def read(self, part: Part, weighted: bool = False) -> Iterator[Values]:
+        """Yield the part's blocks as they are, in the memory that the kernels compute in."""
+        if isinstance(self.kernels, DeviceKernels):
+            return self.kernels.rows(part, self.height, weighted or self.missing != "error")
+        return part.blocks(self.height)
+
     def usable(self, values: Values, weights: Array | None) -> Array | None:
         """Mark the rows that count, or return None if all do."""
         kept = None if weights is None else weights > 0
         if self.missing == "drop":
-            complete = gaps.complete_rows(values)
+            complete = self.gaps.complete_rows(values)
             kept = complete if kept is None else kept & complete
         return None if kept is None or kept.all() else kept
 
     def refusal(self, values: Values, part: Part, start: int) -> ValueError:
         """Explain why sums over a block, which starts at the part's row `start`, are not finite."""
-        if found := gaps.first_unusable(values, gaps_allowed=self.missing != "error"):
+        if found := self.gaps.first_unusable(values, gaps_allowed=self.missing != "error"):
             row, column, value = found
             return ValueError(gaps.describe(value, part.name_row(start + row), column, self.names))
         return Overflow(
@@ -53,7 +70,7 @@ class _Blocks:
         self.start = 0
 
     def as_read(self) -> Iterator[Block]:
-        for values in self.part.blocks(self.reader.height):
+        for values in self.reader.read(self.part, weighted=self.weights is not None):
             self.latest, stop = values, self.start + values.shape[0]
             if self.weights is not None and stop > len(self.weights):
                 raise ValueError(f"sample_weight has {len(self.weights)} entries, too few for X.")
@@ -70,9 +87,10 @@ class _Blocks:
     def __iter__(self) -> Iterator[Block]:
         for values, weights in self.as_read():
             if (kept := self.reader.usable(values, weights)) is not None:
-                values, weights = values[kept], None if weights is None else weights[kept]
+                values = self.reader.gaps.taken(values, kept)
+                weights = None if weights is None else weights[kept]
             if self.reader.means is not None:
-                values = gaps.filled(values, self.reader.means)
+                values = self.reader.gaps.filled(values, self.reader.means)
             if values.shape[0]:
                 yield Block(values, weights)
 
@@ -97,9 +115,9 @@ def observed_sums(reader: Reader, part: Part, weights: Array | None) -> Array:
     total = np.repeat([[0], [0], [np.nan], [np.nan]], reader.width, axis=1)
     blocks = _Blocks(reader, part, weights)
     for block in blocks.as_read():
-        if gaps.first_unusable(block.values, gaps_allowed=True):
+        if reader.gaps.first_unusable(block.values, gaps_allowed=True):
             raise reader.refusal(block.values, part, blocks.start)
-        total = gaps.merge_observed(total, gaps.observed_sums(*block))
+        total = gaps.merge_observed(total, reader.gaps.observed_sums(*block))
     return total
 
 
@@ -135,14 +153,19 @@ class PanelReader:
     def panels(self, part: Part, columns: Array) -> Iterator[Panel]:
         """`columns` holds the shift, the weight and the fill of each of the part's columns."""
         start = 0
-        for values in part.blocks(self.height):
+        for values in self._read(part):
             shift, weights, means = columns[start : start + values.shape[0]].T
             start += values.shape[0]
             if self.kept is not None:
-                values = values[:, self.kept]
+                values = _gaps_for(self.kernels).taken(values, self.kept, axis=1)
             if self.fills:
-                values = gaps.filled(values, means, axis=0)
+                values = _gaps_for(self.kernels).filled(values, means, axis=0)
             yield Panel(values, shift, weights if self.weighs else None)
+
+    def _read(self, part: Part) -> Iterator[Values]:
+        if isinstance(self.kernels, DeviceKernels):
+            return self.kernels.columns(part, self.height)
+        return part.blocks(self.height)
 
 
 def gram(reader: PanelReader, rows: int, products: Products, part: Part, columns: Array) -> Array:

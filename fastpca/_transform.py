@@ -11,6 +11,7 @@ import numpy as np
 from fastpca import _gaps as gaps
 from fastpca import _runtime as runtime
 from fastpca._backends.base import Executor, Projector, work_dtype
+from fastpca._backends.device import DeviceKernels
 from fastpca._backends.threads import Threads, prefetched
 from fastpca._errors import Overflow
 from fastpca._model import Affine, Model, is_single
@@ -32,24 +33,34 @@ class _Mapper:
     reader: Reader
     affine: Affine
     dtype: np.dtype[Any]
+    on_device: bool
+    """Whether the results stay on the GPU."""
 
     def __call__(self, part: Part, out: Values | None) -> Values:
         project = self.reader.kernels.projector(self.affine, self.dtype)
         pieces, start = [], 0
-        for values in part.blocks(self.reader.height):
+        for values in self.reader.read(part):
             stop = start + values.shape[0]
-            target = None if out is None else out[start:stop]
+            if out is None and part.rows is not None:
+                out = self.empty(part.rows, values)
+            target = self.empty(stop - start, values) if out is None else out[start:stop]
             pieces.append(self._map_block(project, values, target, part, start))
             start = stop
         return _joined(pieces, self) if out is None else out
 
+    def empty(self, rows: int, beside: Values | None) -> Values:
+        kernels, width = self.reader.kernels, len(self.affine.bias)
+        if self.on_device and isinstance(kernels, DeviceKernels):
+            return kernels.empty(rows, width, self.dtype, beside)
+        return np.empty((rows, width), self.dtype)
+
     def _map_block(
-        self, project: Projector, values: Values, out: Values | None, part: Part, start: int
+        self, project: Projector, values: Values, out: Values, part: Part, start: int
     ) -> Values:
         means = self.reader.means
-        result = project(values if means is None else gaps.filled(values, means), out)
+        result = project(values if means is None else self.reader.gaps.filled(values, means), out)
         # A value that is not finite spoils its whole row, so one column tells.
-        if not np.isfinite(result[:, 0]).all():
+        if not (self.reader.gaps if self.on_device else gaps).all_finite(result[:, 0]):
             error = self.reader.refusal(values, part, start)
             if not (isinstance(error, Overflow) and self.reader.missing == "drop"):
                 raise error
@@ -59,7 +70,7 @@ class _Mapper:
 def _joined(pieces: list[Values], mapper: _Mapper) -> Values:
     if len(pieces) == 1:
         return pieces[0]
-    return np.concatenate(pieces or [np.empty((0, len(mapper.affine.bias)), mapper.dtype)])
+    return np.concatenate(pieces) if pieces else mapper.empty(0, beside=None)
 
 
 class Projection:
@@ -85,7 +96,8 @@ class Projection:
             kernels, self.plan.block_rows, data.width, data.names, options.missing, means
         )
         affine = model.reconstruction if inverse else model.projection
-        self._mapper = _Mapper(reader, affine(work_dtype(self.plan.products)), self.dtype)
+        work = work_dtype(self.plan.products)
+        self._mapper = _Mapper(reader, affine(work), self.dtype, data.on_device)
 
     def result(self) -> Values:
         """Return all the rows, in the kind of array that came in."""
@@ -98,7 +110,8 @@ class Projection:
 
     def blocks(self) -> Iterator[Labelled]:
         """Yield the result in order, on the host, with the input's labels, in bounded memory."""
-        data, threads = self.source.description, Threads(self.plan.threads)
+        data = self.source.description
+        threads = Threads(1 if self.plan.kernels == "cupy" else self.plan.threads)
         with progress_bar(self.options.progress, "Projecting", data.rows, " rows") as tick:
             for part in self.source.local_parts():
                 blocks, start = part.labelled_blocks(self.plan.block_rows * threads.count), 0

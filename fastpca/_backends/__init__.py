@@ -11,7 +11,6 @@ _NEEDS = {
     "numpy": ("numpy", "pip install numpy"),
     "numba": ("numba", "pip install numba"),
     "dask": ("dask.array", 'in a clone of fastpca, pip install ".[dask]"'),
-    "cupy": ("cupy", 'in a clone of fastpca, pip install ".[cuda12]" or ".[cuda13]"'),
 }
 
 
@@ -30,6 +29,11 @@ class Status(NamedTuple):
 
 @cache
 def status(backend: str) -> Status:
+    if backend == "cupy":
+        from fastpca._backends.cupy.probe import obstacle
+
+        reason = obstacle()
+        return Status(reason is None, reason or "")
     module, fix = _NEEDS[backend]
     try:
         import_module(module)
@@ -40,10 +44,11 @@ def status(backend: str) -> Status:
 
 def backends() -> dict[str, Status]:
     """Return each backend's name, with whether it is `available` here and the `reason` if not."""
-    return {name: status(name) for name in _NEEDS}
+    return {name: status(name) for name in (*_NEEDS, "cupy")}
 
 
 def load_kernels(name: str) -> Kernels:
+    """Return kernels for the CPU. Those for a GPU are made for their data, by `_runtime`."""
     if name == "numba":
         from fastpca._backends.numba import NumbaKernels
 

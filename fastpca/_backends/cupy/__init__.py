@@ -1,0 +1,1 @@
+"""Kernels on an NVIDIA GPU. Each module here but `probe` imports CuPy."""

@@ -1,0 +1,177 @@
+"""Moments of device blocks, in each of the three forms.
+
+Rows are summed in stretches, each about a shift of its own. The device holds the sums within the
+stretches, and the host the few vectors that join them into sums about the mean.
+"""
+
+from collections.abc import Iterator
+
+import cupy
+import cupyx
+import numpy as np
+
+from fastpca._backends.base import Block
+from fastpca._backends.cupy import blas
+from fastpca._backends.cupy.card import exhausted, upload
+from fastpca._backends.cupy.sums import Arithmetic, ProductSum, Scratch, Tally, roots_of, widen
+from fastpca._errors import NotFinite
+from fastpca._moments import Moments, merge, shortened
+from fastpca._types import Array, Products, Values
+
+# Cancellation is bounded by this factor, however the data drifts, and stretches number log n.
+_GROWTH = 4
+_QR_ROWS = 1 << 16
+
+
+class VarianceFold:
+    def __init__(self, width: int) -> None:
+        self.width, self.tally = width, Tally(width)
+        self.between = Moments.empty("root", width)
+        """The closed stretches, as if each one's rows all lay at its mean."""
+        self.squares = np.zeros(width)
+        """The squares within the closed stretches."""
+        self.drifts: list[Array] = []
+        """For each closed stretch, the v for which v·vᵀ is what its shift added to the scatter."""
+        self.shift, self.device_shift = np.zeros(width), None
+        self.rows, self.weight, self._weight_at_next_move = 0, 0.0, 0.0
+
+    def add(self, block: Block) -> None:
+        values, weights = block
+        if self.device_shift is None:
+            # About one of the rows, a constant column's sums are exactly zero.
+            self._move_to(values[0 if weights is None else int(weights.argmax())].get())
+            self.begin(block)
+        for piece in self.pieces(len(values)):
+            rows, roots = values[piece], roots_of(weights, piece)
+            weight = len(rows) if weights is None else float(weights[piece].sum())
+            if self.between.weight + self.weight + weight > self._weight_at_next_move:
+                self._follow(rows, roots, weight)
+            self.accumulate(rows, roots)
+            self.rows, self.weight = self.rows + len(rows), self.weight + weight
+        self.tally.check()
+
+    def begin(self, block: Block) -> None:
+        """Prepare for blocks like this one."""
+
+    def pieces(self, rows: int) -> Iterator[slice]:
+        yield slice(0, rows)
+
+    def accumulate(self, values: Values, roots: Values | None) -> None:
+        widen(values, self.device_shift, roots, tally=self.tally)
+
+    def moments(self) -> Moments:
+        self._close_stretch()
+        return self.between._replace(form="variance", spread=self.squares + self.between.squares)
+
+    def _follow(self, values: Values, roots: Values | None, weight: float) -> None:
+        """Start a stretch, about the mean of the rows so far and of these."""
+        self._close_stretch()
+        widen(values, self.device_shift, roots, tally=self.tally)
+        seen, total = self.between, self.between.weight + weight
+        behind = seen.weight * ((seen.origin - self.shift) + seen.offset)
+        self._move_to(self.shift + (behind + self.tally.take()[0]) / total)
+        self._weight_at_next_move = _GROWTH * total
+
+    def _move_to(self, shift: Array) -> None:
+        self.shift = shift.astype(np.float64)
+        self.device_shift = upload(self.shift)
+
+    def _close_stretch(self) -> None:
+        if not self.rows:
+            return
+        sums, squares = self.tally.take()
+        self.drifts.append(sums / np.sqrt(self.weight))
+        self.squares += squares - self.drifts[-1] ** 2
+        self.between = merge(self.between, _point(self.rows, self.weight, self.shift, sums))
+        self.rows, self.weight = 0, 0.0
+
+
+class ScatterFold(VarianceFold):
+    def __init__(self, width: int, products: Products, budget: int) -> None:
+        super().__init__(width)
+        self._arithmetic, self._budget = Arithmetic.of(products), budget
+
+    def begin(self, block: Block) -> None:
+        if self._arithmetic.dtype == np.float32 and not self._squares_fit_float32(block):
+            self._arithmetic = Arithmetic.of("double")
+        width = self.width
+        cross = self._cross = ProductSum(width, width, self._arithmetic, square=True)
+        self._scratch = Scratch(
+            self._arithmetic.dtype, self._budget, lambda rows: [rows * width, cross.room(rows)]
+        )
+
+    def pieces(self, rows: int) -> Iterator[slice]:
+        return self._scratch.pieces(rows)
+
+    def accumulate(self, values: Values, roots: Values | None) -> None:
+        out, room = self._scratch.buffers
+        shift = self.device_shift
+        rows = widen(values, shift, roots, out=out, tally=self.tally, summed_by=self._cross)
+        self._cross.add(rows, rows, room)
+
+    def moments(self) -> Moments:
+        moments, drifts = super().moments(), np.array(self.drifts)
+        self._scratch.buffers.clear()
+        between = self.between.spread
+        spread = self._cross.result((np.vstack([between, drifts]), np.vstack([between, -drifts])))
+        # Where a float32 product overflows, so does one of its two squares.
+        if not np.isfinite(spread.diagonal()).all():
+            raise NotFinite
+        np.fill_diagonal(spread, moments.spread)
+        return moments._replace(form="scatter", spread=spread)
+
+    def _squares_fit_float32(self, block: Block) -> bool:
+        sample = block.values[:4096]
+        widen(sample, self.device_shift, roots_of(block.weights, slice(4096)), tally=self.tally)
+        squares = self.tally.take()[1] / len(sample)
+        return not ((squares > 1e24) | ((squares > 0) & (squares < 1e-20))).any()
+
+
+class RootFold:
+    """Moments as a triangular factor. Each piece is a stretch, centred on its own mean."""
+
+    def __init__(self, width: int, budget: int) -> None:
+        self._tally, self._between = Tally(width), Moments.empty("root", width)
+        self._root = cupy.empty((0, width))
+        # A factorisation holds about four copies of its rows.
+        self._height = max(1, min(max(_QR_ROWS, 4 * width), budget // (4 * 8 * width)))
+
+    def add(self, block: Block) -> None:
+        start = 0
+        while start < len(block.values):
+            piece = slice(start, start + self._height)
+            try:
+                self._add(block.values[piece], block.weights, piece)
+            except MemoryError:
+                if self._height == 1:
+                    raise exhausted() from None
+                self._height //= 2
+                self._tally.lanes.fill(0)
+            else:
+                start = piece.stop
+
+    def moments(self) -> Moments:
+        spread = shortened(np.vstack([self._root.get(), self._between.spread]))
+        return self._between._replace(spread=spread)
+
+    def _add(self, values: Values, weights: Array | None, piece: slice) -> None:
+        shares = np.ones(len(values)) if weights is None else weights[piece]
+        roots, weight = upload(np.sqrt(shares)), float(shares.sum())
+        origin = values[int(shares.argmax())].get().astype(np.float64)
+        widen(values, upload(origin), roots, tally=self._tally)
+        origin += self._tally.take()[0] / weight
+        out = cupy.empty(values.size)
+        rows = widen(values, upload(origin), roots, out=out, tally=self._tally)
+        sums = self._tally.take()[0]
+        blas.multiply(roots.reshape(-1, 1), upload(-sums[None] / weight), rows, add=True)
+        root = cupy.concatenate([self._root, rows]) if len(self._root) else rows
+        if root.shape[0] > root.shape[1]:
+            with cupyx.errstate(linalg="raise"):
+                # The factor is a view, which would keep all the rows alive.
+                root = cupy.linalg.qr(root, mode="r").copy()
+        self._root = root
+        self._between = merge(self._between, _point(len(values), weight, origin, sums))
+
+
+def _point(rows: int, weight: float, shift: Array, sums: Array) -> Moments:
+    return Moments("root", rows, weight, shift, sums / weight, np.zeros((0, len(shift))))

@@ -1,0 +1,84 @@
+"""cuBLAS at the level of pointers: column-major, with every dimension and bound checked."""
+
+from functools import partial
+
+import numpy as np
+
+from tests.gpu.stand_in.arrays import host_scalar
+from tests.gpu.stand_in.machine import Memory, counts, get_current_stream, state
+
+_TYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64)}
+_COMPUTE = {68: 0, 77: 0, 70: 1}
+_TF32 = 77
+
+
+def get_cublas_handle():
+    return 1000 + state.devices[-1]
+
+
+def _matrices(address, dtype, transposed, rows, columns, step, stride=0, count=1):
+    """Return op(A), rows x columns, for each of `count` matrices."""
+    assert transposed in (0, 1)
+    stored = (columns, rows) if transposed else (rows, columns)
+    assert all(type(n) is int and 0 < n < 2**31 for n in (rows, columns, step, count))
+    assert step >= stored[0], "illegal leading dimension"
+    assert address % dtype.itemsize == 0
+    strides = tuple(dtype.itemsize * n for n in (stride, 1, step))
+    # NumPy refuses strides that reach past the buffer.
+    matrices = np.ndarray((count, *stored), dtype, Memory.at(address), strides=strides)
+    return matrices.transpose(0, 2, 1) if transposed else matrices
+
+
+def _product(a, b, compute):
+    if compute == _TF32:  # The worst that hardware does is to cut the extra bits off.
+        a, b = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
+    with np.errstate(all="ignore"):
+        return a @ b
+
+
+def gemmStridedBatchedEx(
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB,
+    beta, C, Ctype, ldc, strideC, batchCount, computeType, algo,
+):  # fmt: skip
+    assert handle == get_cublas_handle()
+    assert Atype == Btype == Ctype == _COMPUTE[computeType]
+    assert algo == -1
+    assert batchCount == 1 or strideC >= ldc * n, "the outputs overlap"
+    counts[f"gemm {computeType}"] += 1
+    dtype = _TYPES[Atype]
+    alpha, beta = host_scalar(alpha, dtype), host_scalar(beta, dtype)
+    a = _matrices(A, dtype, transa, m, k, lda, strideA, batchCount)
+    b = _matrices(B, dtype, transb, k, n, ldb, strideB, batchCount)
+    c = _matrices(C, dtype, 0, m, n, ldc, strideC, batchCount)
+    assert not any(np.may_share_memory(each, c) for each in (a, b))
+
+    def work():
+        c[...] = alpha * _product(a, b, computeType) + (beta * c if beta else 0)
+
+    get_current_stream()._enqueue(work)
+
+
+def gemmEx(
+    handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb,
+    beta, C, Ctype, ldc, computeType, algo,
+):  # fmt: skip
+    gemmStridedBatchedEx(
+        handle, transa, transb, m, n, k, alpha, A, Atype, lda, 0, B, Btype, ldb, 0,
+        beta, C, Ctype, ldc, 0, 1, computeType, algo,
+    )  # fmt: skip
+
+
+def _syrk(dtype, handle, uplo, trans, n, k, alpha, A, lda, beta, C, ldc):
+    assert handle == get_cublas_handle()
+    counts["syrk"] += 1
+    alpha, beta = host_scalar(alpha, dtype), host_scalar(beta, dtype)
+    (a,), (c,) = _matrices(A, dtype, trans, n, k, lda), _matrices(C, dtype, 0, n, n, ldc)
+    triangle = {0: np.tri(n, dtype=bool), 1: np.tri(n, dtype=bool).T}[uplo]
+
+    def work():
+        np.copyto(c, alpha * _product(a, a.T, 70) + (beta * c if beta else 0), where=triangle)
+
+    get_current_stream()._enqueue(work)
+
+
+ssyrk, dsyrk = partial(_syrk, _TYPES[0]), partial(_syrk, _TYPES[1])
