@@ -99,12 +99,16 @@ class Clustering:
 
     def __repr__(self) -> str:
         sizes = self.sizes
-        listed = ", ".join(f"{size:,}" for size in sizes[:10]) + ", ..." * (len(sizes) > 10)
+        listed = " + ".join(f"{size:,}" for size in sizes[:10]) + " + ..." * (len(sizes) > 10)
         return (
-            f"{len(sizes):,} cluster(s){f' of {listed} rows' if sizes else ''}; {self.noise:,} "
-            f"noise point(s); eps {self.eps:g}{' (suggested)' * self.eps_suggested}, "
-            f"min_samples {self.min_samples}"
+            f"{counted(len(sizes), 'cluster')}{f' ({listed} rows)' if sizes else ''} and "
+            f"{counted(self.noise, 'noise point')}, with {'the suggested ' * self.eps_suggested}"
+            f"eps {self.eps:g} and min_samples {self.min_samples}"
         )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def cluster(

@@ -17,14 +17,16 @@ from fastpca._types import Array
 NOISE = -1
 _LINKS = 12
 _SAMPLE = 20_000
+# At the knee itself, the thin edges of a cluster break off as small clusters of their own.
+_PAST_THE_KNEE = 1.5
 
 
 def dbscan(rows: Array, eps: float, min_samples: int) -> tuple[Array, Array]:
     """Return each row's cluster, numbered from the largest, and whether it is a core point."""
     points, copies, place = _distinct(rows)
     cells, packed = _grid(points, eps, max(min_samples, _LINKS))
-    core, links = packed.copy(), np.full((len(points), _LINKS), -1, _index_type(points))
-    loose = np.flatnonzero(~packed)
+    core, loose = packed.copy(), np.flatnonzero(~packed)
+    links: Array = np.full((len(points), _LINKS), -1, np.min_scalar_type(-len(points)))
     for span, found in nearest(points, points[loose], max(min_samples, _LINKS), eps):
         core[loose[span]] = (copies[found] * (found >= 0)).sum(axis=1) >= min_samples
         links[loose[span], : found.shape[1]] = found[:, :_LINKS]
@@ -50,7 +52,7 @@ def dbscan(rows: Array, eps: float, min_samples: int) -> tuple[Array, Array]:
 
 
 def suggest_eps(rows: Array, min_samples: int) -> float:
-    """Return the knee of the sorted distances at which rows become core points."""
+    """Return a distance past the knee of the sorted distances at which rows become core."""
     points, copies, place = _distinct(rows)
     if len(points) == 1:
         return 1.0
@@ -66,12 +68,8 @@ def suggest_eps(rows: Array, min_samples: int) -> float:
     # A few far outliers would put the knee at the very end.
     curve = curve[: max(2, int(0.995 * len(curve)))]
     knee = curve[(np.linspace(curve[0], curve[-1], len(curve)) - curve).argmax()]
-    # Three digits, upwards, so that the printed value gives the same clusters.
-    return float(f"{1.005 * (knee or gap / 2 or 1):.3g}")
-
-
-def _index_type(points: Array) -> type:
-    return np.int32 if len(points) < 2**31 else np.int64
+    # Three digits, so that the printed value gives the same clusters.
+    return float(f"{_PAST_THE_KNEE * knee or gap / 2 or 1:.3g}")
 
 
 def _runs(rows: Array) -> tuple[Array, Array]:

@@ -22,10 +22,11 @@ def nearest(
         return
     if points.shape[1] <= _WIDEST_TREE:
         tree = KDTree(points, leafsize=32, balanced_tree=False)
+        # The tree's bound is exclusive and gets squared, so it has slack and the last line decides.
+        bound = radius * (1 + 1e-9) + 1e-150
 
         def search(batch: Array) -> Array:
-            # The tree's bound is exclusive, so it gets slack and the test below decides.
-            bound, workers = radius * (1 + 1e-9), threads if len(batch) > 1000 else 1
+            workers = threads if len(batch) > 1000 else 1
             return tree.query(batch, count, distance_upper_bound=bound, workers=workers)[1]
     else:
         from sklearn.neighbors import NearestNeighbors

@@ -9,6 +9,7 @@ from fastpca import _fit
 from fastpca._atomic import check_target, replacing
 from fastpca._cluster import check_density, cluster_scores
 from fastpca._description import Description
+from fastpca._errors import MemoryLimitError
 from fastpca._extras import require
 from fastpca._model_file import Saved
 from fastpca._options import Options
@@ -20,7 +21,7 @@ from fastpca._sources.base import Source
 from fastpca._spectrum import check_count
 
 # Up to this many rows or columns, all the components cost little more than a few.
-_SMALL_SIDE = 1000
+_SMALL_SIDE, _SMALL_MODEL = 1000, 20_000_000
 _CONTEXT = 50
 _HEAD_ROWS, _HEAD_VALUES = 10_000, 2_000_000
 
@@ -81,7 +82,10 @@ def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Re
     source = open_twice(X, "report")
     _check(source, path, ask)
     data, wanted = source.description, options.n_components
-    fit = _fit.fit(source, replace(options, n_components=_with_context(options, data)))
+    try:
+        fit = _fit.fit(source, replace(options, n_components=_with_context(options, data)))
+    except MemoryLimitError:
+        fit = _fit.fit(source, replace(options, n_components=wanted or _few(data)))
     model = fit.model
     chosen = model if wanted == "mle" else wanted and model.truncate(wanted)
     clustering = None
@@ -122,12 +126,20 @@ def _check(source: Source, path: str | os.PathLike[str], ask: Request) -> None:
 
 def _with_context(options: Options, data: Description) -> Any:
     """Return how many components to fit: a choice of k is judged by those that follow it."""
-    wanted, rows = options.n_components, data.rows or data.rows_hint or data.width
+    wanted, side = options.n_components, _side(data)
     check_count(options, data.rows, data.width)
     if wanted == "mle":
         return wanted
     if options.svd_solver in ("randomized", "arpack"):
-        return wanted or max(1, min(10, rows - 1, data.width - 1))
-    if min(rows, data.width) <= _SMALL_SIDE:
+        return wanted or _few(data)
+    if side <= _SMALL_SIDE and side * data.width <= _SMALL_MODEL:
         return None
-    return options.fraction or max(options.count or 0, _CONTEXT)
+    return options.fraction or max(options.count or 0, min(side, _CONTEXT))
+
+
+def _side(data: Description) -> int:
+    return min(data.rows or data.rows_hint or data.width, data.width)
+
+
+def _few(data: Description) -> int:
+    return max(1, min(10, _side(data) - 1))

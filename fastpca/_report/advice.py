@@ -50,7 +50,7 @@ def _ids(model: Model, head: Array, rows: int) -> list[str]:
     head = head.astype(np.float64)
     whole = ((head == np.round(head)) | np.isnan(head)).all(axis=0)
     found = []
-    for column in np.flatnonzero(whole & (np.fmax.reduce(head) > np.fmin.reduce(head))):
+    for column in np.flatnonzero(whole & (np.fmax.reduce(head) > np.fmin.reduce(head))).tolist():
         values = head[:, column][~np.isnan(head[:, column])]
         if sign := _sign_of_id(model.names[column] if model.names else "", values, rows):
             found.append(

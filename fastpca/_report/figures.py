@@ -21,9 +21,13 @@ from fastpca._types import Array
 from fastpca.plot._colors import GAPS, cluster_coloring, coloring
 from fastpca.plot._images import can_show
 from fastpca.plot._maps import MOST_POINTS, draw_map
+from fastpca.plot._style import percent
 
 # The browser sets the text, so that it is sharp, and right in any script.
-_STYLE = ["default", {"svg.fonttype": "none", "svg.hashsalt": "fastpca", "font.size": 11}]
+_STYLE: list[Any] = [
+    "default",
+    {"svg.fonttype": "none", "svg.hashsalt": "fastpca", "font.size": 11},
+]
 _PHONE = 4.4
 _MOST_ROWS, _ROW_BYTES = 2_000_000, 200
 _MOST_NAMED_ROWS, _MOST_GROUPS = 1000, 12
@@ -79,7 +83,9 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
     caption = "Each point is a row. Rows that lie close together are alike"
     if len(points) > MOST_POINTS:
         caption = "The colour shows where the rows crowd. Rows that lie close together are alike"
-    caption += f" in the {model.ratios.sum():.0%} of the variance that these two components hold."
+    caption += (
+        f" in the {percent(model.ratios.sum())} of the variance that these two components hold."
+    )
     if len(points) < rows:
         caption += f" Drawn from {len(points):,} of the {rows:,} rows, picked at random."
     if labels:

@@ -11,7 +11,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
 from fastpca._types import Array
-from fastpca.plot._style import GREY, INK, PALETTE, below, literal, shortened
+from fastpca.plot._style import GREY, INK, PALETTE, below, breadth, literal, shortened
 
 GAPS = frozenset({"", "None", "nan", "NaN", "NA", "N/A", "<NA>", "NaT", "null"})
 
@@ -87,7 +87,7 @@ def draw_key(ax: Any, colors: Groups | Shades, *, markers: bool) -> None:
     if isinstance(colors, Shades):
         literal(color_bar(ax, colors.scale).yaxis.label, colors.title or "", 40)
         return
-    entries = [
+    entries: list[tuple[str, dict[str, Any]]] = [
         (name, {"color": color}) for name, color in zip(colors.names, colors.colors, strict=False)
     ]
     if markers and colors.core is not None:
@@ -116,7 +116,7 @@ def _columns_that_fit(ax: Any, names: list[str]) -> int:
     """Estimate the legend's width in ems: 2 for a marker and its margins, and 0.6 for a letter."""
     points = 72 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     room = 1.15 * points / FontProperties(size="small").get_size_in_points()
-    widths = np.array([2 + 0.6 * len(shortened(name)) for name in names])
+    widths = np.array([2 + 0.6 * breadth(shortened(name)) for name in names])
     for count in range(len(names), 1, -1):
         if sum(column.max() for column in np.array_split(widths, count)) <= room:
             return count

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import Formatter, MaxNLocator, PercentFormatter
 
 from fastpca.plot._fitted import column_name, largest, loadings_of, model_of, positions, title
 from fastpca.plot._style import (
@@ -85,7 +85,9 @@ def loadings(pca: Any, pc: int = 1, *, top: int = 15, ax: Any = None) -> Any:
     for text, name in zip(ax.get_yticklabels(), names, strict=True):
         literal(text, name)
     ax.set_xlabel(f"Loading on {title(model, index)}")
-    ax.locator_params(axis="x", nbins=5)
+    ax.locator_params(axis="x", nbins="auto")
+    # A shared exponent would be written across the label of these narrow axes.
+    ax.xaxis.set_major_formatter(lambda x, _: Formatter.fix_minus(f"{x:.4g}".replace("e+", "e")))
     ax.grid(axis="x", color=FAINT)
     tidy(ax, "left")
     ax.tick_params(axis="y", length=0)

@@ -1,12 +1,13 @@
 """Names beside points, placed anew at each drawing so that none overlap at any size or angle."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.text import Text
 from mpl_toolkits.mplot3d.proj3d import proj_transform
+from scipy.spatial.distance import cdist
 
 from fastpca._types import Array
 from fastpca.plot._style import GREY, literal
@@ -17,7 +18,15 @@ _DISTANCES = (4, 12, 22, 34)
 _SIDES = np.tile(_DIRECTIONS, (len(_DISTANCES), 1))
 _REACH = np.repeat(_DISTANCES, len(_DIRECTIONS))
 _STEPS = _SIDES * (_REACH / np.hypot(*_SIDES.T))[:, None]
-_MOST_OBSTACLES = 2000
+_MOST_OBSTACLES, _MOST_COVERED = 2000, 1
+
+
+class _Entry(NamedTuple):
+    point: Array
+    text: Any
+    cost: Array
+    """Of each step, before anything is in the way."""
+    is_tip: bool
 
 
 class Labels(Artist):
@@ -29,7 +38,7 @@ class Labels(Artist):
     def __init__(self, ax: Any, points: Array) -> None:
         super().__init__()
         self.ax, self.obstacles = ax, points[:: 1 + len(points) // _MOST_OBSTACLES]
-        self.entries: list[tuple[Array, Any, Array, float]] = []
+        self.entries: list[_Entry] = []
         self.set(zorder=0, in_layout=False)
         ax.add_artist(self)
 
@@ -53,28 +62,39 @@ class Labels(Artist):
             cost = _REACH / 8
             if tips and point.any():
                 cost = cost - 3 * (_STEPS @ point[:2]) / _REACH / np.linalg.norm(point)
-            self.entries.append((point, literal(text, name), cost, np.inf if tips else 2))
+            self.entries.append(_Entry(point, literal(text, name), cost, tips))
 
     def draw(self, renderer: Any) -> None:
+        if not self.entries:
+            return
         unit, frame = renderer.points_to_pixels(1), self.ax.bbox
         dots = self.ax.transData.transform(self._flat(self.obstacles))
-        taken = np.empty((0, 2, 2))
-        for point, text, cost, most_covered in self.entries:
-            text.xy = self._flat(point[None])[0]
+        places = self._flat(np.array([entry.point for entry in self.entries]))
+        anchors, taken = self.ax.transData.transform(places), np.empty((0, 2, 2))
+        for (_, text, cost, is_tip), place, anchor in zip(
+            self.entries, places, anchors, strict=True
+        ):
+            text.xy = place
             text.set_visible(True)
-            anchor = self.ax.transData.transform(text.xy)
             size = Text.get_window_extent(text, renderer).size
             low = anchor + _STEPS * unit + (_SIDES - 1) / 2 * size
             boxes = np.stack([low - unit, low + size + unit], axis=1)
-            free = (boxes[:, 0] >= frame.min).all(1) & (boxes[:, 1] <= frame.max).all(1)
-            free &= ~_overlaps(boxes, taken[:, 0], taken[:, 1]).any(axis=1)
             near = dots[(np.abs(dots - anchor) < size + (_DISTANCES[-1] + 3) * unit).all(axis=1)]
             covered = _overlaps(boxes, near - unit, near + unit).sum(axis=1)
-            free &= covered <= most_covered
+            free = (boxes[:, 0] >= frame.min).all(1) & (boxes[:, 1] <= frame.max).all(1)
+            free &= ~_overlaps(boxes, taken[:, 0], taken[:, 1]).any(axis=1)
+            if not is_tip:
+                line = anchor + unit * _STEPS[:, None] * np.linspace(0.3, 1, 5)[:, None]
+                crossed = (line[:, :, None] > taken[:, 0]) & (line[:, :, None] < taken[:, 1])
+                free &= (covered <= _MOST_COVERED) & ~crossed.all(axis=3).any(axis=(1, 2))
             if not (free.any() and frame.contains(*anchor)):
                 text.set_visible(False)
                 continue
-            best = np.where(free, cost + 2 * np.sqrt(covered), np.inf).argmin()
+            # A name that starts nearer to another named point would be read as that one's.
+            starts = low + (1 - _SIDES * (1, 0)) / 2 * size
+            misleading = cdist(starts, anchors).min(axis=1) < np.hypot(*(starts - anchor).T) - 1e-6
+            cost = cost + (0.5 if is_tip else 2) * np.sqrt(covered) + 2 * misleading
+            best = np.where(free, cost, np.inf).argmin()
             text.xyann = (low[best] - anchor) / unit
             text.arrow_patch.set_visible(_REACH[best] > _DISTANCES[0])
             text.arrowprops["relpos"] = (1 - _SIDES[best]) / 2
@@ -87,4 +107,5 @@ class Labels(Artist):
 
 
 def _overlaps(boxes: Array, low: Array, high: Array) -> Array:
-    return ((boxes[:, None, 0] < high) & (boxes[:, None, 1] > low)).all(axis=2)
+    meet: Array = (boxes[:, None, 0] < high) & (boxes[:, None, 1] > low)
+    return meet[..., 0] & meet[..., 1]

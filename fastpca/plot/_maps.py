@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgba_array
+from matplotlib.patheffects import withStroke
 
 from fastpca._model import Model
 from fastpca._rows import open_twice, read_column, read_scores
@@ -214,6 +215,7 @@ def _draw_arrows(
     if usable.any():
         tips = tips * (room[usable] / np.abs(tips).max(axis=0)[usable]).min()
     style = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}
+    style["path_effects"] = [withStroke(linewidth=2.2, foreground="white", alpha=0.7)]
     for tip in tips:
         ax.annotate("", tip, (0, 0), arrowprops=style, annotation_clip=False, in_layout=False)
     ax.update_datalim([(0, 0), *(1.25 * tips)])
@@ -233,6 +235,7 @@ def _frame(ax: Any, titles: list[str], slack: float) -> None:
         ax.tick_params(labelsize="small")
         ax.set_box_aspect(None, zoom=0.88)
         return
+    ax.locator_params(axis="x", nbins=6)
     ax.axhline(0, color=FAINT, linewidth=1, zorder=-1)
     ax.axvline(0, color=FAINT, linewidth=1, zorder=-1)
     # Equal units keep distances and angles true, unless that would leave most of the axes empty.

@@ -3,6 +3,7 @@
 import re
 from functools import cache
 from typing import Any
+from unicodedata import east_asian_width
 
 from matplotlib.font_manager import get_font_names
 from matplotlib.transforms import ScaledTranslation
@@ -54,10 +55,16 @@ def below(ax: Any) -> dict[str, Any]:
 def shortened(name: object, limit: int = 32) -> str:
     """Return a name on one line. The middle goes, since long names often differ at the end."""
     text = re.sub(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]+", " ", str(name)).strip()
-    if len(text) <= limit:
-        return text
-    tail = limit // 3
-    return f"{text[: limit - tail - 1]}…{text[-tail:]}"
+    short, length = text, min(len(text) - 1, limit)
+    while breadth(short) > limit:
+        short, length = f"{text[: length - length // 3 - 1]}…{text[-(length // 3) :]}", length - 1
+    return short
+
+
+def breadth(text: str) -> float:
+    """Estimate the width of a text, in small letters."""
+    wide = sum(letter in "MW" or east_asian_width(letter) in "WF" for letter in text)
+    return len(text) + 0.7 * wide + 0.15 * sum(map(str.isupper, text))
 
 
 def literal(text: Any, name: object, limit: int = 32) -> Any:
