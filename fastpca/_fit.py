@@ -55,6 +55,8 @@ def fit(
     """Fit, and fit again more carefully for as long as the components are not resolved."""
     data, resources = source.description, runtime.resources(options)
     weights = checked_weights(sample_weight, data.rows)
+    if weights is not None and len(weights) and not weights.any():
+        raise ValueError("Sample weights must contain at least one non-zero number.")
     if checkpoint is None:
         plan = plan_fit(data, options, resources)
     else:
@@ -129,8 +131,6 @@ def checked_weights(sample_weight: Any, rows: int | None) -> Array | None:
         raise ValueError(f"sample_weight needs one number for each row. Got shape {weights.shape}.")
     for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf))):
         raise ValueError(f"Weights must be finite and not negative. Row {row} has {weights[row]}.")
-    if len(weights) and not weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number.")
     return weights
 
 

@@ -65,7 +65,7 @@ def plan_fit(
     products: Products | None = None,
 ) -> Plan:
     """Plan a fit. "auto" chooses `among` these solvers; `products` overrides the precision."""
-    check_count(options, None if data.rows is None else max(data.rows, 2), data.width)
+    check_count(options, data.rows, data.width)
     if options.missing == "mean" and not data.rereadable:
         raise ValueError(
             "missing='mean' reads the data twice, and an iterator can be read only once. "

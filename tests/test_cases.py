@@ -234,8 +234,9 @@ def test_huge_and_tiny_values(dtype, size, scale):
         lambda X: X + np.linspace(0, 1e4, len(X))[:, None],
         lambda X: np.vstack([X, X[:1] * 1e15]),
         lambda X: np.vstack([X[:100] + 1e6, X]),
+        lambda X: np.vstack([X[:1] * 1e5, X]),
     ],
-    ids=["sorted", "drifting", "outlier", "step"],
+    ids=["sorted", "drifting", "outlier", "step", "outlier first"],
 )
 def test_float32_rows_in_a_hostile_order(backend, spoil):
     X = spoil(decaying(30_000, 40, offset=100)).astype(np.float32)

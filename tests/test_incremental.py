@@ -62,6 +62,10 @@ def test_weighted_batches():
     assert_matches(pca, oracle(X, weights=weights))
 
 
+def test_a_batch_of_no_weight():
+    assert_matches(PCA(5).partial_fit(X).partial_fit(X[:1] + 9, sample_weight=[0]), oracle(X))
+
+
 def test_a_batch_of_nothing_but_gaps():
     pca = PCA(5, missing="drop", scale="range").partial_fit(X[:3] * np.nan).partial_fit(X)
     assert_matches(pca.partial_fit(X[:3] * np.nan), oracle(X, scale="range"))

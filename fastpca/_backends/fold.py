@@ -72,13 +72,13 @@ class Fold(ABC):
             raise NotFinite
 
     def follow(self, block: Block, weight: float) -> None:
-        """Move the shift to the mean of the rows so far and of this block."""
+        """Move the shift to about the mean of the rows so far and of this block."""
         values, weights = block
-        if weights is None:
-            values = sample_rows(values, 128 if self.dtype == np.float32 else 16)
-            weights = np.ones(values.shape[0])
-        shares = weights / weights.sum()
-        ahead = rough_mean(values, shares)
+        if weights is None and not sparse.issparse(values):
+            ahead = _rough_median(values, rounds=4 if self.dtype == np.float32 else 2)
+        else:
+            shares = (np.ones(values.shape[0]) if weights is None else weights) / weight
+            ahead = rough_mean(values, shares)
         step = (self.sums + weight * (ahead - self.shift)) / (self.weight + weight)
         target = self.shift + step if self.rows else ahead
         if sparse.issparse(values):
@@ -113,8 +113,16 @@ def fits_float32(dtype: np.dtype[Any]) -> bool:
 
 
 def sample_rows(values: Values, count: int) -> Values:
-    rows = values.shape[0]
-    return values if rows <= count else values[(np.arange(count) * GOLDEN % 1 * rows).astype(int)]
+    return values[(np.arange(count) * GOLDEN % 1 * values.shape[0]).astype(int)]
+
+
+def _rough_median(values: Array, rounds: int) -> Array:
+    """Take medians of three, of a sample. One sampled outlier would drag a mean far off."""
+    rows = sample_rows(values, 3**rounds)
+    for _ in range(rounds):
+        a, b, c = rows.reshape(3, -1, values.shape[1])
+        rows = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+    return rows[0].astype(np.float64)
 
 
 def rough_mean(values: Values, shares: Array) -> Array:
