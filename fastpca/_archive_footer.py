@@ -27,15 +27,16 @@ class Footer(NamedTuple):
     header: dict[str, Any]
     model: io.BytesIO
     """A model file."""
+    checksum: int
 
 
 class _Refused(ValueError):
     """The file is sound, but not for this program."""
 
 
-def pack(footer: Footer) -> dict[str, str | bytes]:
+def pack(facts: Mapping[str, Any], model_file: io.BytesIO) -> dict[str, str | bytes]:
     """Return the entries for Parquet's key-value metadata."""
-    header, model = json.dumps(footer.header).encode(), footer.model.getbuffer()
+    header, model = json.dumps(facts).encode(), model_file.getbuffer()
     pieces = {
         _MODEL.format(number): base64.b64encode(model[start : start + _PIECE_BYTES])
         for number, start in enumerate(range(0, len(model), _PIECE_BYTES))
@@ -79,7 +80,8 @@ def _unpack(entries: Mapping[bytes, bytes], path: Path) -> Footer:
     while piece := entries.get(_MODEL.format(number).encode()):
         model.write(base64.b64decode(piece))
         number += 1
-    if zlib.crc32(model.getbuffer(), zlib.crc32(header)) != int(entries[_CHECKSUM.encode()]):
+    checksum = zlib.crc32(model.getbuffer(), zlib.crc32(header))
+    if checksum != int(entries[_CHECKSUM.encode()]):
         raise ValueError("its model does not match its checksum")
     model.seek(0)
-    return Footer(json.loads(header), model)
+    return Footer(json.loads(header), model, checksum)

@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str]) -> Saved:
     if not is_archive(path):
         with Path(path).expanduser().open("rb") as file:
             return read(file, path)
-    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model)):
+    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
         normalised = header["normalised"]
     if normalised:
         warnings.warn(

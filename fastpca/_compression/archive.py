@@ -70,7 +70,9 @@ class Archive:
     def scores(self) -> Array:
         """Return the n x k scores that the codes stand for."""
         blocks = map(self._reader.scores, self._reader.batches(["codes", "exponent"]))
-        return _gathered(blocks, len(self), self._count, self._reader.restored_dtype)
+        return _gathered(
+            map(self._reader.in_range, blocks), len(self), self._count, self._reader.restored_dtype
+        )
 
     def vectors(self) -> Array:
         """Return the stored rows as float32 vectors for an index.

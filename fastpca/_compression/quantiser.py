@@ -12,7 +12,9 @@ import numpy as np
 from fastpca._model import Model
 from fastpca._types import Array
 
-DTYPES = {"int8": np.dtype("i1"), "float16": np.dtype("<f2"), "float32": np.dtype("<f4")}
+DTYPES: dict[str, np.dtype[Any]] = {
+    name: np.dtype(name).newbyteorder("<") for name in ("int8", "float16", "float32")
+}
 
 _STEPS_PER_DEVIATION = 32
 _LEAST_INT8_EXPONENT = -24
@@ -52,15 +54,16 @@ class Quantiser:
     def encode(self, scores: Array) -> Coded:
         codes, exponents = np.empty(scores.shape, self.dtype), np.empty(len(scores), np.int8)
         divisors = np.where(self.scales > 0, self.scales, np.inf)
-        if scores.dtype == np.float32 and divisors.min() > 1e-30 and self.costs.max() < 1e15:
+        # float32 is quicker, where the scales and the squared errors stay within its range.
+        in_range = divisors.min() > 1e-30 and self.scales.max() < 1e30 and self.costs.max() < 1e15
+        if scores.dtype == np.float32 and in_range:
             divisors = divisors.astype(np.float32)
         costs, error = self.costs.astype(divisors.dtype), 0.0
         height = max(1, _CACHED_ENTRIES // len(divisors))
         for start in range(0, len(scores), height):
             rows = slice(start, start + height)
-            # NumPy's inner loop is slow on short rows, so those are worked on by columns.
-            exact = np.divide(scores[rows], divisors, order="F" if len(divisors) < 64 else "C")
-            exponents[rows] = powers = self._exponents(np.abs(exact).max(axis=1))
+            exact = scores[rows] / divisors
+            exponents[rows] = powers = self._exponents(_peaks(exact))
             factors = np.ldexp(exact.dtype.type(1), powers)
             exact /= factors[:, None]
             codes[rows] = rounded = (
@@ -74,6 +77,11 @@ class Quantiser:
         if self.dtype.kind == "i":
             return np.maximum(np.frexp(peaks / 127)[1], _LEAST_INT8_EXPONENT)
         return np.maximum(np.frexp(peaks / float(np.finfo(self.dtype).max))[1], 0)
+
+
+def _peaks(rows: Array) -> Array:
+    # NumPy's inner loop is slow on short rows, so those are laid out by columns.
+    return np.abs(rows, order="F" if rows.shape[1] < 64 else "C").max(axis=1)
 
 
 def decode(codes: Array, exponents: Array, scales: Array) -> Array:

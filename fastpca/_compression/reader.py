@@ -30,8 +30,8 @@ _READER_BYTES = 8 << 20
 class Reader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
-        with archive_footer.reading(self.path) as (_, (header, model)):
-            self.header = header
+        with archive_footer.reading(self.path) as (_, (header, model, checksum)):
+            self.header, self._checksum = header, checksum
             self.rows: int = header["rows"]
             self.normalised: bool = header["normalised"]
             self.code_dtype = DTYPES[header["dtype"]]
@@ -63,7 +63,7 @@ class Reader:
     def batches(self, names: list[str], height: int | None = None) -> Iterator[Any]:
         height, rows = height or max(1, _BLOCK_BYTES // (8 * len(self._scales))), 0
         with archive_footer.reading(self.path) as (file, footer):
-            if footer.header == self.header:
+            if footer.checksum == self._checksum:
                 for batch in file.iter_batches(height, columns=names, use_threads=False):
                     rows += len(batch)
                     yield batch.select(names)
@@ -87,13 +87,17 @@ class Reader:
 
     def restored(self, options: Options) -> Iterator[Labelled]:
         _, matrix, center = self.saved.model.reconstruction(np.float64)
-        largest = np.finfo(self.restored_dtype).max
         for batch, labels in self._labelled(options):
             rows = self.scores(batch) @ matrix
             rows += center
             if self.normalised:
                 rows *= batch["norm"].to_numpy()[:, None]
-            yield Labelled(np.clip(rows, -largest, largest, out=rows), labels)
+            yield Labelled(self.in_range(rows), labels)
+
+    def in_range(self, values: Array) -> Array:
+        """Rounding to a code can carry a value just past the largest of the restored type."""
+        largest = np.finfo(self.restored_dtype).max
+        return np.clip(values, -largest, largest, out=values)
 
     def write(self, path: str | os.PathLike[str], options: Options, vectors: bool = False) -> int:
         """Stream the restored rows or the search vectors to a file. Return their width."""

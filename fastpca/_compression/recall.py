@@ -1,5 +1,6 @@
 """Recall@10, by exact search of all the rows for a sample of them, a block at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -101,10 +102,12 @@ class Meter:
         enough = [count for count in ladder if known[count].with_pca >= target]
         if not enough:
             best = max(ladder, key=lambda count: known[count].with_pca)
+            # Rounded down, so that the figure in the message can be had.
+            reached = math.floor(known[best].with_pca * 1e4 + 1e-9) / 1e4
             wider = "float16" if self.dtype == "int8" else "float32"
             raise ValueError(
                 f"A recall of {target:g} cannot be reached with {self.dtype} codes: the best is "
-                f"{known[best].with_pca:g}, with {best:,} components. Ask for that or less"
+                f"{reached:g}, with {best:,} components. Ask for that or less"
                 + ("." if wider == self.dtype else f", or use the dtype {wider}.")
             )
         low, high = enough[0] // 2, enough[0]

@@ -91,7 +91,7 @@ class _UnitPart(Part):
             else:
                 squares = np.einsum("ij,ij->i", values, values, dtype=np.float64, casting="unsafe")
         norms, largest = np.sqrt(squares), float(np.finfo(_float(values.dtype)).max)
-        for row in np.flatnonzero(~((norms > 1e-150) & (norms < largest))):
+        for row in np.flatnonzero(~((norms > 1e-150) & (norms < largest))).tolist():
             entries = dense(values[row : row + 1]).astype(np.float64)
             # Gaps and infinities stay as they are, for the fit to name or to mend.
             finite = np.isfinite(entries)

@@ -44,14 +44,15 @@ class Writer:
         own = ["row", "codes", "exponent", *["norm"] * (self.metric == "cosine")]
         labels = [name for name in given.names if name not in own]
         fields = [given.field(name).with_nullable(name in labels) for name in (*own, *labels)]
-        # No column is a feature, should the archive be mistaken for an input.
-        schema = pa.schema(fields, {LABELS_KEY: str(len(fields))})
+        schema = pa.schema(fields)
         with path.open("wb") as stream:
             with _open(stream, schema, labels) as file:
                 for group in _grouped(pieces, group_bytes):
                     table = pa.table(group.select(schema.names).columns, schema=schema)
                     file.write_table(table, row_group_size=len(table))
                 file.add_key_value_metadata(self._footer(facts | {"labels": labels}))
+                # No column is a feature, should the archive be mistaken for an input.
+                file.add_key_value_metadata({LABELS_KEY: str(len(fields))})
             stream.flush()
             os.fsync(stream.fileno())
 
@@ -91,7 +92,7 @@ class Writer:
         }
         model = io.BytesIO()
         _model_file.write(self.saved, model)
-        entries = archive_footer.pack(archive_footer.Footer(header | facts, model))
+        entries = archive_footer.pack(header | facts, model)
         self.model_bytes = sum(map(len, entries.values()))
         return entries
 
@@ -106,6 +107,8 @@ def _open(stream: Any, schema: Any, labels: list[str]) -> Any:
         column_encoding={"row": "DELTA_BINARY_PACKED", "exponent": "DELTA_BINARY_PACKED"},
         write_statistics=["row"],
         write_page_checksum=True,
+        # A stored Arrow schema would hide the footer from Arrow, whose copies would then lose it.
+        store_schema=False,
     )
 
 
