@@ -163,6 +163,12 @@ def test_warns_of_an_id(name, values, is_id):
     assert [f"“{name}” looks like an ID" in text for text in found] == [True] * is_id
 
 
+def test_nameless_columns_keep_their_place_in_the_file(tmp_path, out):
+    np.savetxt(table := tmp_path / "in.csv", X * (1, 1, 100), delimiter=",")
+    assert "“column_2” alone holds" in run(table, "--exclude", "0", "-o", out).stderr
+    assert {"column_1", "column_2"} < set(Page(out).pictures["biplot"])
+
+
 def test_names_the_columns_that_cost_rows():
     frame = pd.DataFrame(X, columns=list("abc"), copy=True)
     frame.loc[:19, "b"] = np.nan

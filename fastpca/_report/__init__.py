@@ -18,6 +18,7 @@ from fastpca._report.findings import Findings
 from fastpca._rows import open_twice, read_column, read_head
 from fastpca._sinks import check_output
 from fastpca._sources.base import Source
+from fastpca._sources.columns import Tabular
 from fastpca._spectrum import check_count
 
 # Up to this many rows or columns, all the components cost little more than a few.
@@ -92,6 +93,7 @@ def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Re
     if ask.cluster or ask.eps is not None or ask.min_samples is not None:
         saved = Saved(chosen or model.truncate(min(2, model.count)), options, fit.plan)
         clustering = cluster_scores(saved, source, ask.eps, ask.min_samples or 5)
+    fit = fit._replace(model=replace(model, names=model.names or _titles(source)))
     head, head_labels = read_head(source, min(_HEAD_ROWS, max(3, _HEAD_VALUES // data.width)))
     findings = Findings(
         source,
@@ -108,6 +110,13 @@ def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Re
         # A file name that is not valid Unicode must not stop the page.
         scratch.write_text(page, "utf-8", "replace")
     return findings
+
+
+def _titles(source: Source) -> tuple[str, ...] | None:
+    """Call nameless columns by their place in the input, as --exclude and the notes do."""
+    if isinstance(source, Tabular) and len(source.columns.used) == source.description.width:
+        return tuple(map(source.columns.title, source.columns.used))
+    return None
 
 
 def _check(source: Source, path: str | os.PathLike[str], ask: Request) -> None:

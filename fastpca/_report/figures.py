@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -76,7 +77,8 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
 
     color = _group_column(found) if color is None else color
     labels = _name_column(found) if labels is None else labels
-    points = sampled(b.values for b in Projection(model, found.source, found.options).blocks())
+    as_fitted = replace(model, names=found.source.description.names)
+    points = sampled(b.values for b in Projection(as_fitted, found.source, found.options).blocks())
     colors = coloring(sampled(read_column(found.source, color)), color) if color else None
     names = sampled(read_column(found.source, labels)) if labels else None
 

@@ -68,7 +68,7 @@ def _figure(value: float, digits: int, largest: float = 0) -> str:
 def _variances(found: Findings) -> list[tuple[int, str, float, float]]:
     """Return the first components, and then the milestones."""
     model = found.fit.model
-    numbers = set(range(1, min(model.count, _TABLE_ROWS) + 1))
+    numbers = set(range(1, 1 + (model.count if model.count <= _TABLE_ROWS + 5 else _TABLE_ROWS)))
     numbers |= {*filter(None, (found.k, *map(found.count_for, (0.9, 0.99)))), model.count}
     total = model.ratios.cumsum()
     return [
