@@ -264,6 +264,17 @@ def test_workers_read_the_files(client, tmp_path, monkeypatch, suffix):
     assert sum("_run" in str(task["key"]) for task in stream.data) == 2
 
 
+def test_only_results_travel(client, tmp_path):
+    def sent():
+        totals = client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total)
+        return sum(totals.values())
+
+    np.save(tmp_path / "rows.npy", decaying(4000, 128))
+    before = sent()
+    PCA(3, backend="dask").fit(tmp_path / "rows.npy")
+    assert 1 <= (sent() - before) / (8 * 128**2) < 2.5  # A part's result, and the total.
+
+
 def test_progress_changes_nothing(client, shards, capsys):
     assert_matches(PCA(3, backend="dask", progress=True).fit(shards), TRUTH)
     assert "Pass 1" in capsys.readouterr().err
