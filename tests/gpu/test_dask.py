@@ -59,5 +59,5 @@ def test_sparse_chunks(cupy):
 def test_on_a_cluster(cupy):
     distributed = pytest.importorskip("distributed")
     X = decaying(2000, 150)
-    with distributed.Client(processes=False, n_workers=2, dashboard_address=None):
+    with distributed.Client(processes=False, n_workers=2, dashboard_address="127.0.0.1:0"):
         assert_matches(PCA(3).fit(spread(cupy, X, 500)), oracle(X))

@@ -114,7 +114,7 @@ def test_a_late_overflow_is_fitted_again_in_float64(any_card, cupy):
 
 
 def test_repeated_values_do_not_round_alike(any_card, cupy):
-    X = np.random.default_rng(0).choice(np.float32([0.1, 0.7]), (300_000, 1)).repeat(4, axis=1)
+    X = np.tile(np.float32([[0.1], [0.9]]), (150_000, 4))
     assert_matches(fit(cupy.asarray(X), 1), oracle(X), single=True)
 
 
@@ -133,6 +133,12 @@ def test_drifting_rows_and_a_constant_column(put, solver):
     pca = fit(put(X), 1, svd_solver=solver, scale="std")
     assert_matches(pca, oracle(X, scale="std"))
     assert pca.components_[0, 2] == 0
+
+
+def test_the_shift_leaves_a_first_block_that_misleads(put):
+    X = decaying(200_000, 3)
+    X[0] = 1e7
+    assert_matches(fit([put(X[:1]), put(X[1:])], 1), oracle(X))
 
 
 @pytest.mark.parametrize("solver", SOLVERS[:4])

@@ -46,35 +46,38 @@ extern "C" __global__ void widen(
     if (thread_number() >= lanes * width) return;
     const Walk walk(thread_number(), width, lanes, by_column);
     const double column_shift = shift_by_row ? 0.0 : shift[walk.column];
-    double sum = 0, squares = 0;
-    for (Index first = walk.lane; first < rows; first += 4 * lanes) {
-        // Four loads go out before any is used, which hides the memory's latency.
-        INPUT entries[4];
+    const Index in_step = lanes * row_step, out_step = by_column ? lanes : lanes * width;
+    Index row = walk.lane;
+    Index place = by_column ? walk.column * rows + row : row * width + walk.column;
+    block += row * row_step + walk.column * column_step;
+    double sum = 0, squares = 0, some_squares = 0;
+
+    auto take = [&](INPUT entry) {
+        const double root = roots ? roots[row] : 1.0;
+        double value = (widened(entry) - (shift_by_row ? shift[row] : column_shift)) * root;
+        sum += root * value;
+        some_squares += value * value;
+        if (gains) value *= gains[(unsigned)(first_run + (row >> run_bits)) % GAINS];
+        if (out) out[place] = to_tf32 ? (WORK)nearest_tf32((float)value) : (WORK)value;
+        row += lanes;
+        place += out_step;
+    };
+#pragma unroll 1
+    while (row + 7 * lanes < rows) {
+        // Eight loads go out before any is used, which hides the memory's latency.
+        INPUT entries[8];
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const Index row = first + i * lanes < rows ? first + i * lanes : first;
-            entries[i] = block[row * row_step + walk.column * column_step];
-        }
-        double some_sum = 0, some_squares = 0;
+        for (int i = 0; i < 8; i++, block += in_step) entries[i] = *block;
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const Index row = first + i * lanes;
-            if (row >= rows) continue;
-            const double root = roots ? roots[row] : 1.0;
-            double value = (widened(entries[i]) - (shift_by_row ? shift[row] : column_shift)) * root;
-            some_sum += root * value;
-            some_squares += value * value;
-            if (!out) continue;
-            if (gains) value *= gains[(first_run + (row >> run_bits)) % GAINS];
-            const Index place = by_column ? walk.column * rows + row : row * width + walk.column;
-            out[place] = to_tf32 ? (WORK)nearest_tf32((float)value) : (WORK)value;
-        }
-        sum += some_sum;
+        for (int i = 0; i < 8; i++) take(entries[i]);
         squares += some_squares;
+        some_squares = 0;
     }
+#pragma unroll 1
+    for (; row < rows; block += in_step) take(*block);
     if (tally && walk.lane < rows) {
         tally[2 * walk.lane * width + walk.column] += sum;
-        tally[(2 * walk.lane + 1) * width + walk.column] += squares;
+        tally[(2 * walk.lane + 1) * width + walk.column] += squares + some_squares;
     }
 }
 

@@ -33,6 +33,8 @@ def _product(a, b, compute):
     if compute == _TF32:  # The worst that hardware does is to cut the extra bits off.
         a, b = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
     with np.errstate(all="ignore"):
+        if compute != 70 and a.shape[-2] * b.shape[-1] <= 16:  # A GPU adds one term after another.
+            return (a[..., None] * b[:, None]).cumsum(axis=-2)[..., -1, :]
         return a @ b
 
 
