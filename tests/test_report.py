@@ -165,7 +165,8 @@ def test_warns_of_an_id(name, values, is_id):
 
 def test_nameless_columns_keep_their_place_in_the_file(tmp_path, out):
     np.savetxt(table := tmp_path / "in.csv", X * (1, 1, 100), delimiter=",")
-    assert "“column_2” alone holds" in run(table, "--exclude", "0", "-o", out).stderr
+    np.savetxt(more := tmp_path / "more.csv", X, delimiter=",")
+    assert "“column_2” alone holds" in run(table, more, "--exclude", "0", "-o", out).stderr
     assert {"column_1", "column_2"} < set(Page(out).pictures["biplot"])
 
 

@@ -19,6 +19,7 @@ from fastpca._rows import open_twice, read_column, read_head
 from fastpca._sinks import check_output
 from fastpca._sources.base import Source
 from fastpca._sources.columns import Tabular
+from fastpca._sources.shards import Shards
 from fastpca._spectrum import check_count
 
 # Up to this many rows or columns, all the components cost little more than a few.
@@ -114,6 +115,8 @@ def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Re
 
 def _titles(source: Source) -> tuple[str, ...] | None:
     """Call nameless columns by their place in the input, as --exclude and the notes do."""
+    if isinstance(source, Shards):
+        return _titles(source.shards[0])
     if isinstance(source, Tabular) and len(source.columns.used) == source.description.width:
         return tuple(map(source.columns.title, source.columns.used))
     return None
