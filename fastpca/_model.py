@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpca._description import Description
-from fastpca._linalg import completed
+from fastpca._linalg import completed, orthonormal
 from fastpca._options import is_count_or_fraction
 from fastpca._spectrum import Spectrum, count_for_fraction
 from fastpca._types import Array
@@ -50,6 +50,8 @@ class Model:
         vectors = spectrum.vectors[:rank]
         if not columns.variance.all():
             vectors = np.where(columns.variance > 0, vectors, 0)
+            if spectrum.residuals is not None:  # Iteration leaves more than rounding there.
+                vectors = orthonormal(vectors)
         components = _with_fixed_signs(completed(vectors, count))
 
         # Values stored as float32 carry their own rounding, which whitening must not blow up.

@@ -9,7 +9,7 @@ from fastpca._errors import MemoryLimitError
 from fastpca._footprint import fit_bytes, projection_bytes
 from fastpca._model import is_single
 from fastpca._options import Options, format_bytes
-from fastpca._placement import Resources, choose_backend
+from fastpca._placement import Resources, choose_backend, gpu_block_rows
 from fastpca._spectrum import check_count
 from fastpca._types import Products
 
@@ -107,6 +107,10 @@ def plan_fit(
     )
     if kernels == "numpy" and precision[solver] == "fast":  # BLAS multiplies no integers.
         precision[solver] = "single"
+    if kernels == "cupy":
+        height, extra = gpu_block_rows(data, job.rows, layout.block_rows, spare)
+        layout = layout._replace(block_rows=height, peak_bytes=layout.peak_bytes + extra)
+        spare -= extra
     step_limit = _STEP_LIMIT
     if solver == ranked[0] == "randomized" and len(ranked) > 1:
         # On a flat spectrum, give up for a direct solver once that would have been as quick.

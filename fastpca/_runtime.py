@@ -1,5 +1,8 @@
 """From options to the resources that a plan may use, and from a plan to its backend."""
 
+from functools import lru_cache
+from time import monotonic
+
 from fastpca._backends import load_kernels, status
 from fastpca._backends.base import Executor, Kernels
 from fastpca._backends.threads import Threads, thread_count
@@ -12,9 +15,15 @@ from fastpca._plan import Plan
 _SHARE_OF_FREE_MEMORY = 0.7
 
 
+@lru_cache(maxsize=1)
+def _recently_free(moment: int) -> int:
+    """Asking the system takes as long as a small fit, so an answer serves for a moment."""
+    return free_memory()
+
+
 def resources(options: Options) -> Resources:
     if options.memory_limit is None:
-        budget = int(_SHARE_OF_FREE_MEMORY * free_memory())
+        budget = int(_SHARE_OF_FREE_MEMORY * _recently_free(int(10 * monotonic())))
     else:
         budget = parse_bytes(options.memory_limit)
     return Resources(budget, thread_count(), status)

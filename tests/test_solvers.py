@@ -162,6 +162,13 @@ def test_sparse_empty_constant_and_offset_columns(solver, backend, scale):
     assert not pca.components_[:, :6].any()
 
 
+@every_solver
+def test_empty_columns_leave_the_components_orthonormal(solver):
+    X = sparse.random_array((1500, 60), density=0.1, rng=0).toarray() * np.geomspace(10, 0.1, 60)
+    X[:, 9::10] = 0
+    assert_matches(PCA(3, svd_solver=solver).fit(sparse.csr_array(X)), oracle(X))
+
+
 def scrambled(X):
     """The same matrix with int64 indices, unsorted, and each entry stored as two halves."""
     X = sparse.csr_array(X, dtype=np.float64)
