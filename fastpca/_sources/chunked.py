@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fastpca._description import Description
+from fastpca._sources.base import Source
 from fastpca._sources.errors import blaming
 from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
 from fastpca._types import Array
 
 # Past this, a band of chunks is read in several slabs, though each decodes the chunks again.
 MAX_SLAB_BYTES = 64 * MB
+LEAN_SLAB_BYTES = 32 * MB
 # Zarr decodes this many chunks at once.
 CHUNKS_AT_ONCE = 10
 
@@ -38,6 +43,9 @@ def chunk_bytes(array: Any) -> int:
 
 
 class ChunkedSource(Stored):
+    strip = 0
+    """The columns to decode at a time, unless all are."""
+
     def __init__(self, node: Node) -> None:
         self.node, self.where, self.files = node, node.where, node.files
         with node() as array:
@@ -60,11 +68,31 @@ class ChunkedSource(Stored):
             image_shape=image_shape,
         )
 
+    def lean(self) -> Source:
+        """Decode one chunk at a time, if several lie side by side."""
+        with self.node() as array:
+            chunks, chunk, data = array.chunks, chunk_bytes(array), self.description
+        if not chunks or data.image_shape or chunks[1] >= data.width:
+            return self
+        twin = copy(self)
+        twin.strip, twin.slab = chunks[1], min(self.slab, max(1, LEAN_SLAB_BYTES // data.row_bytes))
+        held = 16 * MB + twin.slab * data.row_bytes + 6 * chunk
+        twin.description = replace(data, reader_bytes=held)
+        return twin if held < data.reader_bytes else self
+
+    def _slab(self, array: Any, first: int, last: int) -> Array:
+        dtype, width = self.description.dtype, self.description.width
+        if not self.strip:
+            return array[first:last].reshape(last - first, -1).astype(dtype, copy=False)
+        slab = np.empty((last - first, width), dtype)
+        for start, stop in spans(0, width, self.strip):
+            slab[:, start:stop] = array[first:last, start:stop]
+        return slab
+
     def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
         with self.node() as array:
             for first, last in spans(start, stop, max(1, height // self.slab) * self.slab):
-                slab = array[first:last].reshape(last - first, -1)
-                slab = slab.astype(self.description.dtype, copy=False)
+                slab = self._slab(array, first, last)
                 if len(slab) <= height:
                     yield slab
                 else:  # Copies, or a block that the caller keeps would keep its whole slab.

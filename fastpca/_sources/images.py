@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -63,11 +64,12 @@ class ImagePart(Part):
             yield block
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        table = require("pyarrow", "io").table
+        # Labels go only into table formats, and those cannot be written without Arrow.
+        table = require("pyarrow", "io").table if find_spec("pyarrow") else None
         for index, block in enumerate(self.blocks(height)):
             paths = self.paths[index * height : (index + 1) * height]
             names = [path.relative_to(self.folder).as_posix() for path in paths]
-            yield Labelled(block, table({"file": names}))
+            yield Labelled(block, table({"file": names}) if table else None)
 
     def name_row(self, row: int) -> str:
         return str(self.paths[row])

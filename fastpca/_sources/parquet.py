@@ -24,7 +24,7 @@ pq = require("pyarrow.parquet", "io")
 
 BUFFER_BYTES = 2**16
 # Arrow's fixed cost for each column of a batch fades only at about this length.
-RUN_BYTES = 2**15
+RUN_BYTES = 2**17
 # A list is decoded with two levels beside each value, in buffers that double, so in short runs.
 LIST_RUN_BYTES = 2**19
 # These writers keep a page and a dictionary near 1 MB each. Others may make a column one page.

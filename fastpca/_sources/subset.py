@@ -1,6 +1,7 @@
 """Some columns of an array."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
@@ -36,6 +37,12 @@ class Subset(Tabular):
             block_copies=whole.block_copies + 2,
             reader_bytes=whole.reader_bytes + int(whole.row_bytes * whole.block_copies),
         )
+
+    def lean(self) -> Source:
+        twin = copy(self)
+        twin.whole = self.whole.lean()
+        twin.use(self.columns)
+        return twin
 
     def parts(self, count: int) -> list[Part]:
         return [SubsetPart(part, self.columns) for part in self.whole.parts(count)]

@@ -68,6 +68,16 @@ def test_cut_short(tmp_path, name, kept):
         read(open_source(path))
 
 
+def test_lean_reading_of_chunks(tmp_path):
+    rows = np.arange(2**22, dtype=np.float32).reshape(-1, 64)
+    zarr.create_array(tmp_path / "x.zarr", data=rows, chunks=(40_000, 7), compressors=None)
+    source = scan(tmp_path / "x.zarr", exclude=0)
+    lean = source.lean()
+    assert lean.description.reader_bytes < source.description.reader_bytes
+    blocks = [block for part in lean.parts(2) for block in part.blocks(9000)]
+    np.testing.assert_array_equal(np.vstack(blocks), rows[:, 1:])
+
+
 def test_damaged_chunk(tmp_path):
     WRITERS["x.zarr"](tmp_path / "x.zarr", X)
     (tmp_path / "x.zarr/c/1/0").write_bytes(b"noise")
