@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -73,7 +74,8 @@ def folder(tmp_path_factory):
     for index, pixels in enumerate(rows[:40_000].reshape(200, 160, 160)):
         Image.fromarray((pixels * 40).astype(np.uint8)).save(folder / "images" / f"{index}.pgm")
     PCA(32).fit(TILE).save(folder / "model.npz")
-    return folder
+    yield folder
+    shutil.rmtree(folder)  # pytest would keep a gigabyte for each of its last three runs.
 
 
 @pytest.mark.parametrize(
