@@ -43,7 +43,8 @@ class Fit(NamedTuple):
 
 
 def explain(source: Source, options: Options) -> Plan:
-    return plan_fit(source.description, options, runtime.resources(options))
+    resources = runtime.resources(options)
+    return plan_fit(source.within(resources.budget).description, options, resources)
 
 
 def fit(
@@ -53,7 +54,9 @@ def fit(
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
     """Fit, and fit again more carefully for as long as the components are not resolved."""
-    data, resources = source.description, runtime.resources(options)
+    resources = runtime.resources(options)
+    source = source.within(resources.budget)
+    data = source.description
     weights = checked_weights(sample_weight, data.rows)
     if weights is not None and len(weights) and not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
@@ -94,6 +97,7 @@ def batch_moments(source: Source, options: Options, sample_weight: Any) -> tuple
             "missing='mean' needs the means of all the rows, which partial_fit cannot know. "
             "Use missing='drop', or call fit with a list of the batches."
         )
+    source = source.within(runtime.resources(options).budget)
     data = source.description
     if options.count is not None and options.count > data.width:
         raise ValueError(f"n_components={options.count} must be at most n_features={data.width}.")

@@ -18,7 +18,7 @@ from fastpca._model import Affine, Model, is_single
 from fastpca._options import Options
 from fastpca._plan import Plan, plan_projection
 from fastpca._progress import progress_bar
-from fastpca._sinks import check_output, write_blocks
+from fastpca._sinks import check_output, write_blocks, writer_bytes
 from fastpca._sources import select
 from fastpca._sources.array import ArrayPart, ArraySource
 from fastpca._sources.base import Labelled, Part, Source
@@ -80,6 +80,7 @@ class Projection:
         self, model: Model, source: Source, options: Options, *, inverse: bool = False
     ) -> None:
         source = _as_scores(model, source) if inverse else matched(model.names, model.width, source)
+        source = source.within(runtime.resources(options).budget)
         self.source, self.options, data = source, options, source.description
         self.names = model.score_names
         if inverse:
@@ -127,6 +128,10 @@ class Projection:
     def write(self, path: str | os.PathLike[str]) -> int:
         """Stream the result to a file, and return its number of rows."""
         check_output(path, self.source.files)
+        data, width = self.source.description, len(self.names)
+        held = writer_bytes(path, data.rows or data.rows_hint or 10**6, width, self.dtype)
+        data = replace(data, reader_bytes=data.reader_bytes + held)
+        self.plan = plan_projection(data, width, self.options, runtime.resources(self.options))
         return write_blocks(
             path, self.blocks(), names=self.names, dtype=self.dtype, inputs=self.source.files
         )
