@@ -1,10 +1,13 @@
 """Fit, choose k, project, quantise and write. The function and the command both come here."""
 
+import ctypes
 import os
+import platform
 import warnings
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from math import isqrt
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -21,6 +24,7 @@ from fastpca._compression.space import METRICS
 from fastpca._compression.unit_rows import UnitRows
 from fastpca._compression.writer import Writer
 from fastpca._errors import MemoryLimitError
+from fastpca._model import Model
 from fastpca._model_file import Saved
 from fastpca._options import Options, format_bytes
 from fastpca._sinks import WRITERS, check_output
@@ -28,7 +32,10 @@ from fastpca._sources import open_source
 from fastpca._sources.base import Source
 from fastpca._transform import Projection
 
+_WRITER_BYTES = 96 << 20
 _GROUP_BYTES = 8 << 20
+_FOOTER_BYTES = 4096
+"""What the writer keeps for each row group until it closes the file."""
 
 
 def compress(
@@ -88,6 +95,7 @@ def compress_source(
     report(fit)
     model, plan = fit.model, fit.plan
     del fit  # It may hold a d x d matrix.
+    _release_memory(options)
 
     recall: Recall | None = None
     if metric and target:
@@ -95,6 +103,7 @@ def compress_source(
         model, options = model.truncate(count), replace(options, n_components=count)
     elif metric:
         [recall] = Meter(fitted, model, options, metric, dtype, budget).measure([model.count])
+    _release_memory(options)
 
     writer = Writer(Saved(model, options, plan), dtype, metric)
     rows = UnitRows(source, keep_norms=True) if cosine else source
@@ -134,15 +143,10 @@ def _write(
             f"The model takes {format_bytes(model.components.nbytes)}, and an archive has room for "
             f"{format_bytes(MOST_MODEL_BYTES)}. Ask for fewer components."
         )
-    # A row group is held as Arrow's columns, as pages and as bytes on their way out.
-    group_bytes = min(_GROUP_BYTES, budget // 32)
-    try:
-        projection = Projection(model, source, replace(options, memory_limit=budget * 3 // 4))
-    except MemoryLimitError as error:
-        raise MemoryLimitError(
-            f"Writing the archive needs more than the {format_bytes(budget)} of memory that may "
-            "be used. Raise memory_limit (--memory-limit), or ask for fewer components."
-        ) from error
+    # The writer holds one row group, and a footer that grows with the number of groups.
+    balanced = isqrt(model.rows * model.count * writer.quantiser.dtype.itemsize * _FOOTER_BYTES)
+    group_bytes = max(balanced, min(_GROUP_BYTES, budget // 64))
+    projection = _projection(model, source, options, budget)
     facts = {"restored_dtype": projection.dtype.name, "recall": recall and recall.with_pca}
     blocks: Any = projection.blocks()
     # The next block is projected while this one is rounded and written.
@@ -150,6 +154,20 @@ def _write(
     with replacing(path) as scratch, closing(blocks), closing(ahead):
         writer.write(scratch, ahead, group_bytes, facts)
         return scratch.stat().st_size
+
+
+def _projection(model: Model, source: Source, options: Options, budget: int) -> Projection:
+    """Leave Arrow's writer its room or, under a small budget, as much as can be spared."""
+    for limit in (max(budget - _WRITER_BYTES, budget // 3), budget // 2):
+        with suppress(MemoryLimitError):
+            return Projection(model, source, replace(options, memory_limit=limit))
+    return Projection(model, source, replace(options, memory_limit=budget))
+
+
+def _release_memory(options: Options) -> None:
+    """Have malloc give back what a step has freed, which Arrow and other threads cannot reuse."""
+    if options.memory_limit is not None and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _check_request(options: Options, dtype: str, metric: str | None, target: Any) -> None:

@@ -17,7 +17,7 @@ from fastpca._compression.unit_rows import UnitRows
 from fastpca._errors import MemoryLimitError
 from fastpca._options import Options, format_bytes
 from fastpca._progress import progress_bar
-from fastpca._sinks import write_blocks
+from fastpca._sinks import write_blocks, writer_bytes
 from fastpca._sources.arrow import pa
 from fastpca._sources.base import Labelled, Source
 from fastpca._transform import matched
@@ -81,13 +81,13 @@ class Reader:
     def scores(self, batch: Any) -> Array:
         return decode(self.codes(batch), batch["exponent"].to_numpy(), self._scales)
 
-    def vectors(self, options: Options) -> Iterator[Labelled]:
-        for batch, labels in self._labelled(options):
+    def vectors(self, options: Options, held: int = 0) -> Iterator[Labelled]:
+        for batch, labels in self._labelled(options, held):
             yield Labelled(single(self.space.vectors(self.scores(batch))), labels)
 
-    def restored(self, options: Options) -> Iterator[Labelled]:
+    def restored(self, options: Options, held: int = 0) -> Iterator[Labelled]:
         _, matrix, center = self.saved.model.reconstruction(np.float64)
-        for batch, labels in self._labelled(options):
+        for batch, labels in self._labelled(options, held):
             rows = self.scores(batch) @ matrix
             rows += center
             if self.normalised:
@@ -103,26 +103,28 @@ class Reader:
         """Stream the restored rows or the search vectors to a file. Return their width."""
         model, dtype = self.saved.model, np.float32 if vectors else self.restored_dtype
         if vectors:
-            blocks, names = self.vectors(options), self.space.query_model.score_names
+            names = self.space.query_model.score_names
         else:
-            blocks = self.restored(options)
             names = list(model.names or (f"x{i}" for i in range(model.width)))
+        held = writer_bytes(path, self.rows, len(names), dtype)
+        blocks = (self.vectors if vectors else self.restored)(options, held)
         write_blocks(path, blocks, names=names, dtype=dtype, inputs=[self.path])
         return len(names)
 
-    def _labelled(self, options: Options) -> Iterator[tuple[Any, Any]]:
+    def _labelled(self, options: Options, held: int) -> Iterator[tuple[Any, Any]]:
         """Yield batches, each with the labels that an output table should have."""
         # Where rows were left out, only their numbers tell which ones remain.
         labels = ["row"] * (self.rows < self.header["input_rows"]) + self.label_names
         names = ["codes", "exponent", *["norm"] * self.normalised, *labels]
         with progress_bar(options.progress, "Decoding", self.rows, " rows") as tick:
-            for batch in self.batches(names, self._height(options)):
+            for batch in self.batches(names, self._height(options, held)):
                 yield batch, pa.table(batch.select(labels)) if labels else None
                 tick(len(batch))
 
-    def _height(self, options: Options) -> int:
+    def _height(self, options: Options, held: int) -> int:
+        """`held` is the memory that whoever takes the blocks needs."""
         model, budget = self.saved.model, runtime.resources(options).budget
-        fixed, per_row = _READER_BYTES + 48 * model.components.size, 8 * 8 * model.width
+        fixed, per_row = held + _READER_BYTES + 48 * model.components.size, 8 * 8 * model.width
         if budget < fixed + per_row:
             raise MemoryLimitError(
                 f"This needs {format_bytes(1.01 * (fixed + per_row))}, and {format_bytes(budget)} "

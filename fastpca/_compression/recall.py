@@ -68,9 +68,9 @@ class Meter:
     def __init__(
         self, source: Source, model: Model, options: Options, metric: str, dtype: str, budget: int
     ) -> None:
-        self.source, self.model, self.options = source, model, options
+        self.source, self.model, self.options = source.within(budget), model, options
         self.metric, self.dtype = metric, dtype
-        count, self._height = _layout(source, model, budget)
+        count, self._height = _layout(self.source, model, budget)
         self._picks = np.sort(np.random.default_rng(0).choice(model.rows, count, replace=False))
         self._queries, self._low, self._high = self._sample()
         self._least_closeness: Array | None = None

@@ -23,7 +23,7 @@ class UnitRows(Source):
 
     def __init__(self, whole: Source, *, keep_norms: bool = False) -> None:
         self.whole, self.files, self.notes = whole, whole.files, whole.notes
-        self._wrap = partial(_UnitPart, keep_norms=keep_norms)
+        self._keep_norms, self._wrap = keep_norms, partial(_UnitPart, keep_norms=keep_norms)
         data = whole.description
         self.description = replace(
             data,
@@ -32,6 +32,9 @@ class UnitRows(Source):
             has_panels=data.has_panels and data.home != "dask",
             block_copies=data.block_copies + 1,
         )
+
+    def lean(self) -> Source:
+        return UnitRows(self.whole.lean(), keep_norms=self._keep_norms)
 
     def parts(self, count: int) -> list[Part]:
         parts: list[Any] = self.whole.parts(count)

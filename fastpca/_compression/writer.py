@@ -107,6 +107,7 @@ def _open(stream: Any, schema: Any, labels: list[str]) -> Any:
         column_encoding={"row": "DELTA_BINARY_PACKED", "exponent": "DELTA_BINARY_PACKED"},
         write_statistics=["row"],
         write_page_checksum=True,
+        memory_pool=pa.system_memory_pool(),  # Arrow's own pool holds on to what it frees.
         # A stored Arrow schema would hide the footer from Arrow, whose copies would then lose it.
         store_schema=False,
     )

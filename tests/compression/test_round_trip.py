@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -166,6 +167,16 @@ def test_every_kind_of_input_gives_the_arrays_archive(kind, metric):
     assert outcome.recall == pytest.approx(expected.recall, abs=2e-3)
 
 
+def test_unit_rows_on_a_cluster():
+    X = embeddings(dtype=np.float64)
+    np.save("x.npy", X)
+    with Client(n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None):
+        for rows in (da.from_array(X, (90, -1)), Path("x.npy").absolute()):
+            compress(rows, "a.parquet", 3, metric="cosine", backend="dask")
+            found = open_archive("a.parquet").model.explained_variance_
+            np.testing.assert_allclose(found, oracle(unit(X)).variances[:3], rtol=1e-10)
+
+
 @pytest.mark.parametrize("solver", ["gram", "randomized", "full"])
 def test_every_solver_sees_unit_rows(solver):
     X = embeddings(40, 90, np.float64)
@@ -204,6 +215,6 @@ def test_many_row_groups_keep_their_order():
     X = decaying(150_000, 8, np.float32)
     compress(X, "a.parquet", dtype="float32", memory_limit="16MB")
     assert pq.read_metadata("a.parquet").num_row_groups > 3
-    decompress("a.parquet", "rows.npy", memory_limit="9MB")
+    decompress("a.parquet", "rows.npy", memory_limit="12MB")
     np.testing.assert_allclose(np.load("rows.npy"), X, atol=1e-5)
     np.testing.assert_array_equal(open_archive("a.parquet").ids(), np.arange(len(X)))
