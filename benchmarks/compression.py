@@ -19,6 +19,7 @@ SHAPES = {
     "embeddings": (200_000, 768, 64),
     "half-width": (50_000, 768, 384),
     "descriptors": (1_000_000, 128, 32),
+    "narrow": (8_000_000, 16, 4),
 }
 if os.environ.get("FASTPCA_BENCH_SMOKE"):
     SHAPES = dict.fromkeys(SHAPES, (500, 16, 4))
@@ -65,7 +66,9 @@ class Compression:
     def setup(self, files, name):
         self.folder = TemporaryDirectory()
         self.job = files[name], SHAPES[name][2], self.folder.name
-        compress(*self.job)  # This compiles the kernels, and leaves an archive to restore.
+        # These load the libraries, compile the kernels and leave an archive to restore.
+        fit_and_transform(*self.job)
+        compress(*self.job)
 
     def teardown(self, files, name):
         self.folder.cleanup()
