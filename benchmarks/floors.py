@@ -6,9 +6,9 @@ from functools import cache
 import numpy as np
 
 from fastpca._backends.numba.processor import target
-from fastpca._costs import block_size
-from fastpca._machine import cores
-from fastpca._race import race
+from fastpca._bench.race import race
+from fastpca._planner.costs import block_size
+from fastpca._system.machine import cores
 
 
 @cache

@@ -4,8 +4,8 @@ from sklearn import decomposition
 from threadpoolctl import threadpool_limits
 
 from fastpca import PCA
-from fastpca._machine import cores
-from fastpca._race import worst_error
+from fastpca._bench.race import worst_error
+from fastpca._system.machine import cores
 
 from .runners import PEERS, runner
 from .workloads import NEIGHBOURS, WORKLOADS, Workload, cases

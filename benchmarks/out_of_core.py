@@ -16,11 +16,11 @@ import click
 import numpy as np
 
 import fastpca
-from fastpca._atomic import replacing
-from fastpca._race import race, worst_error
+from fastpca._bench.race import race, worst_error
+from fastpca._bench.synthetic import dense_blocks
 from fastpca._sinks import write_blocks
 from fastpca._sources.base import Labelled
-from fastpca._synthetic import dense_blocks
+from fastpca._system.atomic import replacing
 
 from .workloads import _STORE, SMOKE, cases
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastpca._atomic import replacing
-from fastpca._race import exact_variances
-from fastpca._synthetic import cell_counts, dense_rows
+from fastpca._bench.race import exact_variances
+from fastpca._bench.synthetic import cell_counts, dense_rows
+from fastpca._system.atomic import replacing
 
 SMOKE = bool(os.environ.get("FASTPCA_BENCH_SMOKE"))
 """Run a few cases on tiny data, only to show that the benchmarks work."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._model import Model
+from fastpca._values.model import Model
 
 NAMES = (
     "components_",

@@ -11,18 +11,19 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastpca import _attributes, _fit, _likelihood, _model_file
-from fastpca._columns import check_moments, too_few_rows
-from fastpca._description import Description
-from fastpca._model import Model, is_single
-from fastpca._moments import Moments, merge
-from fastpca._options import Options
-from fastpca._plan import Plan
+from fastpca import _attributes, _fit, _likelihood
 from fastpca._sources import open_source
 from fastpca._sources.base import Source
-from fastpca._spectrum import NOISE
+from fastpca._storage import model_file
 from fastpca._transform import Projection, check_columns, matched
-from fastpca._types import Array
+from fastpca._values.columns import check_moments, too_few_rows
+from fastpca._values.description import Description
+from fastpca._values.model import Model, is_single
+from fastpca._values.moments import Moments, merge
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import NOISE
+from fastpca._values.types import Array
 
 _OPTION_NAMES = tuple(field.name for field in fields(Options))
 _SEVERAL_PASSES = ("gram", "randomized", "arpack")
@@ -253,7 +254,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one .npz file, which `fastpca.load` reads."""
-        _model_file.save(self._saved(), path)
+        model_file.save(self._saved(), path)
 
     @property
     def loadings_(self) -> Array:
@@ -373,13 +374,13 @@ class PCA(TransformerMixin, BaseEstimator):
             warnings.warn(message, stacklevel=4)
         return source
 
-    def _saved(self) -> _model_file.Saved:
+    def _saved(self) -> model_file.Saved:
         model, seen = self._current("plan_"), self._seen
         moments = seen.moments if seen and seen.incremental else None
-        return _model_file.Saved(model, self._options(), self.plan_, moments)
+        return model_file.Saved(model, self._options(), self.plan_, moments)
 
     @classmethod
-    def _from_saved(cls, saved: _model_file.Saved) -> Self:
+    def _from_saved(cls, saved: model_file.Saved) -> Self:
         model, options, plan, moments = saved
         pca = cls(**{name: getattr(options, name) for name in _OPTION_NAMES})
         if not model.count:
@@ -390,7 +391,7 @@ class PCA(TransformerMixin, BaseEstimator):
 
 def load(path: str | os.PathLike[str]) -> PCA:
     """Read a model that `PCA.save` or `fastpca fit` wrote."""
-    return PCA._from_saved(_model_file.load(path))
+    return PCA._from_saved(model_file.load(path))
 
 
 def _joined(first: _Seen, second: _Seen, options: Options) -> _Seen:

@@ -10,19 +10,20 @@ import numpy as np
 from fastpca import _runtime as runtime
 from fastpca._backends import load_kernels
 from fastpca._backends.threads import serial_blas
-from fastpca._description import Description
-from fastpca._errors import MemoryLimitError, Overflow
-from fastpca._matrix import CenteredMatrix
-from fastpca._model import Model, is_single
-from fastpca._moments import Moments
-from fastpca._options import Options
-from fastpca._placement import Resources
-from fastpca._plan import Plan, plan_fit
+from fastpca._matrix.centered import CenteredMatrix
+from fastpca._planner.choose import plan_fit
+from fastpca._planner.placement import Resources
 from fastpca._sinks import check_output
 from fastpca._solvers import SOLVERS, covariance, full
 from fastpca._sources.base import Source
-from fastpca._spectrum import Spectrum
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.errors import MemoryLimitError, Overflow
+from fastpca._values.model import Model, is_single
+from fastpca._values.moments import Moments
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import Spectrum
+from fastpca._values.types import Array
 
 _ONE_PASS = ("covariance_eigh",)
 # How far above its noise a variance must stand to count as resolved. Iteration promises more.

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastpca import _gaps as gaps
 from fastpca._backends.fold import dense
-from fastpca._model import Model
-from fastpca._options import Options
+from fastpca._matrix import gaps
 from fastpca._sources.base import Source
 from fastpca._transform import to_host
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 _BLOCK_ENTRIES = 1 << 18
 

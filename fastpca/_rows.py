@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastpca._model import Model
-from fastpca._options import Options
 from fastpca._sources import scan
 from fastpca._sources.base import Source
 from fastpca._sources.errors import listing
 from fastpca._transform import Projection, to_host
-from fastpca._types import Array, Values
+from fastpca._values.model import Model
+from fastpca._values.options import Options
+from fastpca._values.types import Array, Values
 
 _BLOCK_BYTES = 4 << 20
 

@@ -6,11 +6,11 @@ from time import monotonic
 from fastpca._backends import load_kernels, status
 from fastpca._backends.base import Executor, Kernels
 from fastpca._backends.threads import Threads, thread_count
-from fastpca._description import Description
-from fastpca._machine import free_memory
-from fastpca._options import Options, parse_bytes
-from fastpca._placement import Resources
-from fastpca._plan import Plan
+from fastpca._planner.placement import Resources
+from fastpca._system.machine import free_memory
+from fastpca._values.description import Description
+from fastpca._values.options import Options, parse_bytes
+from fastpca._values.plan import Plan
 
 _SHARE_OF_FREE_MEMORY = 0.7
 

@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from fastpca import _gaps as gaps
 from fastpca import _runtime as runtime
 from fastpca._backends.base import Executor, Projector, work_dtype
 from fastpca._backends.device import DeviceKernels
 from fastpca._backends.threads import Threads, prefetched
-from fastpca._errors import Overflow
-from fastpca._model import Affine, Model, is_single
-from fastpca._options import Options
-from fastpca._plan import Plan, plan_projection
-from fastpca._progress import progress_bar
+from fastpca._matrix import gaps
+from fastpca._matrix.tasks import Reader
+from fastpca._planner.choose import plan_projection
 from fastpca._sinks import check_output, write_blocks, writer_bytes
 from fastpca._sources import select
 from fastpca._sources.array import ArrayPart, ArraySource
 from fastpca._sources.base import Labelled, Part, Source
-from fastpca._tasks import Reader
-from fastpca._types import Values
+from fastpca._system.progress import progress_bar
+from fastpca._values.errors import Overflow
+from fastpca._values.model import Affine, Model, is_single
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.types import Values
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,14 +11,14 @@ import pytest
 from click.testing import CliRunner
 
 from fastpca import PCA, scan
-from fastpca._checkpoint import Checkpoint
 from fastpca._cli import cli
+from fastpca._matrix.checkpoint import Checkpoint
 from tests.oracle import assert_matches, decaying, oracle
 
 X = decaying(1200, 8, offset=1e3)
 KILLED_AFTER_ONE_SAVE = """
 import os, signal
-from fastpca._checkpoint import Checkpoint
+from fastpca._matrix.checkpoint import Checkpoint
 from fastpca._cli import main
 
 save = Checkpoint._save

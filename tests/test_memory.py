@@ -17,7 +17,7 @@ from PIL import Image
 from scipy import sparse
 
 from fastpca import PCA, scan
-from fastpca._options import parse_bytes
+from fastpca._values.options import parse_bytes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -85,7 +85,7 @@ def folder(tmp_path_factory):
         ("'rows.npy'", "missing='mean', scale='range'", 20),
         ("'rows.npy'", "svd_solver='randomized', iterated_power=1", 12),
         ("np.load('half.npy', mmap_mode='r')", "", 20),
-        ("scan('columns.parquet').lean()", "", 65),
+        ("'columns.parquet'", "", 65),
         ("'list.parquet'", "", 65),
         ("['rows.csv'] * 4", "", 65),
         ("'rows.h5'", "", 30),
@@ -111,7 +111,7 @@ def test_transform_to(folder, data, output, megabytes):
 
 def test_two_threads(folder):
     work = "assert PCA(4, memory_limit='56MB').fit('rows.npy').plan_.threads == min(2, cores())"
-    imports = "from fastpca import PCA; from fastpca._machine import cores"
+    imports = "from fastpca import PCA; from fastpca._system.machine import cores"
     assert growth(folder, work, imports, threads=2) <= 56 * MB
 
 

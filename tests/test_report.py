@@ -13,9 +13,9 @@ from scipy import sparse
 import fastpca
 from fastpca import _fit
 from fastpca._cli import cli
-from fastpca._options import Options
 from fastpca._report.advice import advice
 from fastpca._report.figures import _thinned
+from fastpca._values.options import Options
 from tests.oracle import decaying, oracle
 
 RNG = np.random.default_rng(0)

@@ -191,6 +191,19 @@ def test_sparse_layouts(solver, backend, convert):
     assert X.data.tobytes() == before
 
 
+@every_solver
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_untidy_sparse_input_with_gaps_is_not_modified(solver, missing):
+    X = scrambled(DATA["sparse"])
+    X.data = X.data.astype(np.float32)
+    X.data[5] = np.nan
+    before = X.data.tobytes(), X.indices.tobytes()
+    pca = PCA(3, svd_solver=solver, missing=missing)
+    assert np.isfinite(pca.fit_transform(X)[1:]).all()
+    assert np.isfinite(pca.score(X))
+    assert (X.data.tobytes(), X.indices.tobytes()) == before
+
+
 def test_randomized_restarts_within_a_memory_limit():
     X = np.random.default_rng(0).standard_normal((300, 4000))
     pca = PCA(6, svd_solver="randomized", memory_limit="14MB").fit(X)
@@ -208,7 +221,7 @@ def test_residuals_are_the_true_ones():
 
 
 def test_an_unreachable_tolerance_warns_with_what_was_reached(monkeypatch):
-    monkeypatch.setattr("fastpca._plan._STEP_LIMIT", 3)
+    monkeypatch.setattr("fastpca._planner.choose._STEP_LIMIT", 3)
     X = np.random.default_rng(0).standard_normal((300, 200))
     with pytest.warns(ConvergenceWarning, match="after 3 iterations with variances good to about"):
         PCA(5, svd_solver="randomized").fit(X)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from scipy import linalg
 
-from fastpca._model import Affine
-from fastpca._moments import Form, Moments
-from fastpca._progress import Tick
 from fastpca._sources.base import Part
-from fastpca._types import Array, Products, Values
+from fastpca._system.progress import Tick
+from fastpca._values.model import Affine
+from fastpca._values.moments import Form, Moments
+from fastpca._values.types import Array, Products, Values
 
 T = TypeVar("T")
 

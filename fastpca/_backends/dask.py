@@ -11,9 +11,9 @@ from dask.callbacks import Callback
 
 from fastpca._backends.base import Executor, T, Task
 from fastpca._backends.threads import serial_blas
-from fastpca._progress import Tick, silent
 from fastpca._sources.base import Part
 from fastpca._sources.dask import DaskPart
+from fastpca._system.progress import Tick, silent
 
 _PART_BYTES = 1 << 27
 # Each part sends a d x d result. This many are enough to balance the load and lose little work.

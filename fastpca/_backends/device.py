@@ -8,7 +8,7 @@ import numpy as np
 
 from fastpca._backends.base import Kernels
 from fastpca._sources.base import Part
-from fastpca._types import Values
+from fastpca._values.types import Values
 
 
 class DeviceKernels(Kernels):
@@ -17,7 +17,7 @@ class DeviceKernels(Kernels):
     @property
     @abstractmethod
     def gaps(self) -> Any:
-        """A module with the functions of `fastpca._gaps`, for such blocks."""
+        """A module with the functions of `fastpca._matrix.gaps`, for such blocks."""
 
     @abstractmethod
     def rows(self, part: Part, height: int, copied: bool) -> Iterator[Values]:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._backends.base import Block, work_dtype
-from fastpca._errors import NotFinite
-from fastpca._moments import Form, Moments, add_outer
 from fastpca._sources.array import row_range
-from fastpca._types import Array, Products, Values
+from fastpca._values.errors import NotFinite
+from fastpca._values.moments import Form, Moments, add_outer
+from fastpca._values.types import Array, Products, Values
 
 GOLDEN = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, spread evenly and fall in step with no period."""
@@ -54,6 +54,8 @@ class Fold(ABC):
         """Return the outer products' sum whole, with the more exact squares on its diagonal."""
 
     def add(self, block: Block) -> None:
+        if sparse.issparse(block.values):  # Or SciPy would tidy the caller's arrays in place.
+            block = block._replace(values=canonical(block.values))
         values, weights = block
         weight = values.shape[0] if weights is None else float(weights.sum())
         if self.weight + weight > self._weight_at_next_move:
@@ -65,7 +67,7 @@ class Fold(ABC):
             for piece in dense_pieces(block, height=1024):
                 self.accumulate(*piece)
         else:
-            self.accumulate_sparse(_less_shift(canonical(values), self.shift), weights)
+            self.accumulate_sparse(_less_shift(values, self.shift), weights)
         self.rows += values.shape[0]
         self.weight += weight
         if not np.isfinite(self.squares).all():

@@ -18,10 +18,10 @@ from fastpca._backends.fold import (
     rough_mean,
     squares_fit_float32,
 )
-from fastpca._errors import NotFinite
-from fastpca._model import Affine
-from fastpca._moments import Form, Moments, merge, shortened
-from fastpca._types import Array, Products, Values
+from fastpca._values.errors import NotFinite
+from fastpca._values.model import Affine
+from fastpca._values.moments import Form, Moments, merge, shortened
+from fastpca._values.types import Array, Products, Values
 
 _CACHED_BYTES = 1 << 19
 _RUN = 16

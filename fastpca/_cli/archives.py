@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from fastpca._model_file import is_archive
-from fastpca._options import format_bytes
+from fastpca._storage.model_file import is_archive
+from fastpca._values.options import format_bytes
 
 if TYPE_CHECKING:
     from fastpca._compression.reader import Reader

@@ -29,8 +29,8 @@ def bench(
     from sklearn import decomposition
 
     from fastpca import PCA, backends
-    from fastpca._race import exact_variances, race, worst_error
-    from fastpca._synthetic import dense_rows
+    from fastpca._bench.race import exact_variances, race, worst_error
+    from fastpca._bench.synthetic import dense_rows
 
     X = _rows_in_memory(open_inputs(inputs, reading)) if inputs else dense_rows(*_SAMPLE)
     count = count or max(1, min(_COMPONENTS, min(X.shape) - 1))
@@ -69,8 +69,8 @@ def _rows_in_memory(source: Any) -> Any:
     import numpy as np
     from scipy import sparse
 
-    from fastpca._gaps import complete_rows
-    from fastpca._machine import free_memory
+    from fastpca._matrix.gaps import complete_rows
+    from fastpca._system.machine import free_memory
 
     data = source.description
     row_bytes = data.row_bytes * 8 // data.dtype.itemsize

@@ -42,9 +42,9 @@ def cluster(
 ) -> None:
     """Cluster rows with DBSCAN on their first K components (2 by default)."""
     from fastpca import _cluster, _fit
-    from fastpca._model_file import Saved
-    from fastpca._options import Options
     from fastpca._rows import open_twice
+    from fastpca._storage.model_file import Saved
+    from fastpca._values.options import Options
 
     min_samples = min_samples or 5
     _cluster.check_density(eps, min_samples)

@@ -46,7 +46,7 @@ def compress(
     from dataclasses import asdict
 
     from fastpca._compression.pipeline import compress_source
-    from fastpca._options import Options
+    from fastpca._values.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     outcome = compress_source(source, output, options, dtype, metric, recall, report_fit)
@@ -78,7 +78,7 @@ def decompress(
 ) -> None:
     """Restore the rows of an archive."""
     from fastpca._compression.reader import Reader
-    from fastpca._options import Options
+    from fastpca._values.options import Options
 
     options = Options(memory_limit=memory_limit, progress="auto" if progress is None else progress)
     reader = Reader(archive)

@@ -28,10 +28,11 @@ def fit(
     """Find the principal components of files, folders or globs."""
     from dataclasses import asdict
 
-    from fastpca import _fit, _model_file
-    from fastpca._atomic import check_target
-    from fastpca._options import Options
+    from fastpca import _fit
     from fastpca._sinks import check_output
+    from fastpca._storage import model_file
+    from fastpca._system.atomic import check_target
+    from fastpca._values.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     if explain:
@@ -46,5 +47,5 @@ def fit(
     report_fit(result)
     notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")
     if output is not None:
-        _model_file.save(_model_file.Saved(model, options, plan), output)
+        model_file.save(model_file.Saved(model, options, plan), output)
     click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))

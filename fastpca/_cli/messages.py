@@ -8,9 +8,9 @@ import click
 
 if TYPE_CHECKING:
     from fastpca._fit import Fit
-    from fastpca._model import Model
-    from fastpca._plan import Plan
     from fastpca._sources.base import Source
+    from fastpca._values.model import Model
+    from fastpca._values.plan import Plan
 
 _SHOWN_COMPONENTS = 10
 

@@ -52,15 +52,15 @@ def _apply(
     from dataclasses import replace
     from pathlib import Path
 
-    from fastpca import _model_file
     from fastpca._cli.archives import open_if_archive
     from fastpca._sinks import check_output
+    from fastpca._storage import model_file
     from fastpca._transform import Projection
 
     archive = open_if_archive(model)
     if queries and not archive:
         raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
-    saved = archive.saved if archive else _model_file.load(model)
+    saved = archive.saved if archive else model_file.load(model)
     applied = archive.space.query_model if archive and queries else saved.model
     check_output(output, [Path(model)])
     options, source = replace(saved.options, **settings), open_inputs(inputs, reading)

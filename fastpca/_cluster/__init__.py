@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastpca import _fit
-from fastpca._atomic import check_target, replacing
 from fastpca._cluster.dbscan import NOISE, dbscan, suggest_eps
-from fastpca._extras import require
-from fastpca._model_file import Saved
-from fastpca._options import Options
 from fastpca._rows import open_twice, read_scores
 from fastpca._sinks import WRITERS, check_output, write_blocks
 from fastpca._sources.base import Labelled, Source
-from fastpca._types import Array
+from fastpca._storage.model_file import Saved
+from fastpca._system.atomic import check_target, replacing
+from fastpca._system.extras import require
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 if TYPE_CHECKING:
     from fastpca._estimator import PCA

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fastpca._cluster.neighbours import closest, nearest, squared_distances
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 NOISE = -1
 _LINKS = 12

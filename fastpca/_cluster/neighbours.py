@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from fastpca._backends.threads import thread_count
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 _BATCH_ENTRIES = 1 << 19
 # Where scikit-learn, too, gives up on trees for matrix products.

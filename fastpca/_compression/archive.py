@@ -10,12 +10,12 @@ import numpy as np
 
 from fastpca._compression.reader import Reader
 from fastpca._compression.space import single
-from fastpca._model import Model
-from fastpca._options import Options
 from fastpca._sources import open_source
 from fastpca._sources.arrow import pa
 from fastpca._transform import Projection
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 if TYPE_CHECKING:
     from fastpca._estimator import PCA

@@ -14,8 +14,6 @@ from typing import Any
 
 from fastpca import _fit
 from fastpca import _runtime as runtime
-from fastpca._archive_footer import MOST_MODEL_BYTES
-from fastpca._atomic import check_target, replacing
 from fastpca._backends.threads import prefetched
 from fastpca._compression.outcome import Outcome
 from fastpca._compression.quantiser import DTYPES
@@ -23,14 +21,16 @@ from fastpca._compression.recall import Meter, Recall
 from fastpca._compression.space import METRICS
 from fastpca._compression.unit_rows import UnitRows
 from fastpca._compression.writer import Writer
-from fastpca._errors import MemoryLimitError
-from fastpca._model import Model
-from fastpca._model_file import Saved
-from fastpca._options import Options, format_bytes
 from fastpca._sinks import WRITERS, check_output
 from fastpca._sources import open_source
 from fastpca._sources.base import Source
+from fastpca._storage.archive_footer import MOST_MODEL_BYTES
+from fastpca._storage.model_file import Saved
+from fastpca._system.atomic import check_target, replacing
 from fastpca._transform import Projection
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.model import Model
+from fastpca._values.options import Options, format_bytes
 
 _WRITER_BYTES = 96 << 20
 _GROUP_BYTES = 8 << 20

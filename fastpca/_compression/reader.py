@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fastpca import _archive_footer as archive_footer
-from fastpca import _model_file
 from fastpca import _runtime as runtime
 from fastpca._compression.quantiser import DTYPES, decode
 from fastpca._compression.space import SearchSpace, single
 from fastpca._compression.unit_rows import UnitRows
-from fastpca._errors import MemoryLimitError
-from fastpca._options import Options, format_bytes
-from fastpca._progress import progress_bar
 from fastpca._sinks import write_blocks, writer_bytes
 from fastpca._sources.arrow import pa
 from fastpca._sources.base import Labelled, Source
+from fastpca._storage import archive_footer, model_file
+from fastpca._system.progress import progress_bar
 from fastpca._transform import matched
-from fastpca._types import Array
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.options import Options, format_bytes
+from fastpca._values.types import Array
 
 _BLOCK_BYTES = 4 << 20
 _READER_BYTES = 8 << 20
@@ -38,7 +37,7 @@ class Reader:
             self.restored_dtype = np.dtype(header["restored_dtype"])
             self._scales = np.array(header["scales"], np.float64)
             self.label_names: list[str] = header["labels"]
-        self.saved = _model_file.read(model, path)
+        self.saved = model_file.read(model, path)
 
     @cached_property
     def space(self) -> SearchSpace:

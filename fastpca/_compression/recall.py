@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpca import _gaps as gaps
 from fastpca._backends.fold import dense
 from fastpca._compression.quantiser import Quantiser, decode
 from fastpca._compression.space import SearchSpace, unit
-from fastpca._errors import MemoryLimitError
-from fastpca._model import Model
-from fastpca._options import Options, format_bytes
-from fastpca._progress import progress_bar
+from fastpca._matrix import gaps
 from fastpca._sources.base import Source
+from fastpca._system.progress import progress_bar
 from fastpca._transform import to_host
-from fastpca._types import Array
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.model import Model
+from fastpca._values.options import Options, format_bytes
+from fastpca._values.types import Array
 
 NEIGHBOURS = 10
 _MOST_QUERIES, _LEAST_QUERIES = 1000, 50

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._backends.fold import canonical, dense
-from fastpca._model import is_single
 from fastpca._sources.arrow import pa
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._transform import to_host
-from fastpca._types import Array, Values
+from fastpca._values.model import is_single
+from fastpca._values.types import Array, Values
 
 _BLOCK_ENTRIES = 1 << 18
 

@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastpca import _archive_footer as archive_footer
-from fastpca import _model_file
 from fastpca._compression.quantiser import Quantiser
-from fastpca._extras import require
 from fastpca._sinks.table import tables
 from fastpca._sources.arrow import LABELS_KEY, pa
 from fastpca._sources.base import Labelled
+from fastpca._storage import archive_footer, model_file
+from fastpca._system.extras import require
 
 
 class Writer:
     """Under cosine, the first label of each block of scores is the rows' length."""
 
-    def __init__(self, saved: _model_file.Saved, dtype: str, metric: str | None) -> None:
+    def __init__(self, saved: model_file.Saved, dtype: str, metric: str | None) -> None:
         self.saved, self.dtype, self.metric = saved, dtype, metric
         self.quantiser = Quantiser.of(saved.model, dtype)
         self.rows = self.rows_read = 0
@@ -91,7 +90,7 @@ class Writer:
             "reconstruction_error": self.reconstruction_error,
         }
         model = io.BytesIO()
-        _model_file.write(self.saved, model)
+        model_file.write(self.saved, model)
         entries = archive_footer.pack(header | facts, model)
         self.model_bytes = sum(map(len, entries.values()))
         return entries

@@ -6,13 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastpca import _fit
-from fastpca._atomic import check_target, replacing
 from fastpca._cluster import check_density, cluster_scores
-from fastpca._description import Description
-from fastpca._errors import MemoryLimitError
-from fastpca._extras import require
-from fastpca._model_file import Saved
-from fastpca._options import Options
 from fastpca._report.advice import advice
 from fastpca._report.findings import Findings
 from fastpca._rows import open_twice, read_column, read_head
@@ -20,7 +14,13 @@ from fastpca._sinks import check_output
 from fastpca._sources.base import Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.shards import Shards
-from fastpca._spectrum import check_count
+from fastpca._storage.model_file import Saved
+from fastpca._system.atomic import check_target, replacing
+from fastpca._system.extras import require
+from fastpca._values.description import Description
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.options import Options
+from fastpca._values.spectrum import check_count
 
 # Up to this many rows or columns, all the components cost little more than a few.
 _SMALL_SIDE, _SMALL_MODEL = 1000, 20_000_000

@@ -5,10 +5,10 @@ import re
 import numpy as np
 
 from fastpca._fit import Fit
-from fastpca._model import Model
-from fastpca._options import Options
 from fastpca._sources.errors import listing
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 _ID_WORDS = {"id", "idx", "index", "key", "code", "no", "nr", "serial", "zip", "row", "unnamed"}
 _MOST_IDS = 5

@@ -13,12 +13,12 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from fastpca import plot
-from fastpca._options import parse_bytes
 from fastpca._report.findings import Findings
 from fastpca._rows import read_column
 from fastpca._sources import scan
 from fastpca._transform import Projection
-from fastpca._types import Array
+from fastpca._values.options import parse_bytes
+from fastpca._values.types import Array
 from fastpca.plot._colors import GAPS, cluster_coloring, coloring
 from fastpca.plot._images import can_show
 from fastpca.plot._maps import MOST_POINTS, draw_map

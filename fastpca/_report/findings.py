@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from fastpca._cluster import Clustering
 from fastpca._fit import Fit
-from fastpca._options import Options
 from fastpca._sources.base import Source
-from fastpca._types import Array
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 
 class Findings(NamedTuple):

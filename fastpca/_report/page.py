@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fastpca import __version__
 from fastpca._cluster import counted
-from fastpca._model import Model
-from fastpca._options import format_bytes
 from fastpca._report.figures import figures
 from fastpca._report.findings import Findings
 from fastpca._sources.errors import listing
+from fastpca._values.model import Model
+from fastpca._values.options import format_bytes
 from fastpca.plot._fitted import column_name, largest, loadings_of, title
 from fastpca.plot._style import percent
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._atomic import replacing
 from fastpca._sources.base import Labelled
+from fastpca._system.atomic import replacing
 
 # The module of this package that writes each suffix.
 WRITERS = {

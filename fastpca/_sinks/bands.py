@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._sources.base import Labelled
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 BAND_BYTES = 2**20
 LIBRARY_BYTES = 16 * 2**20

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sinks.bands import BAND_BYTES, LIBRARY_BYTES, band_height, bands
 from fastpca._sources.base import Labelled
+from fastpca._system.extras import require
 
 
 def held_bytes(size: int, width: int) -> int:

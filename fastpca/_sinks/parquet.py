@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sinks.table import tables
 from fastpca._sources.arrow import arrow_bytes, pa
 from fastpca._sources.base import Labelled
+from fastpca._system.extras import require
 
 GROUP_BYTES = 8 * 2**20
 # The writer keeps this much for each column of each row group, until it closes the file.

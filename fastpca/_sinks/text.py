@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sinks.table import tables
 from fastpca._sources.arrow import arrow_bytes, pa, pc
 from fastpca._sources.base import Labelled
+from fastpca._system.extras import require
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-]?([0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)?$"

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from fastpca._matrix import CenteredMatrix
-from fastpca._plan import Plan
+from fastpca._matrix.centered import CenteredMatrix
 from fastpca._solvers import arpack, covariance, full, gram, randomized
-from fastpca._spectrum import Spectrum
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import Spectrum
 
 SOLVERS: dict[str, Callable[[CenteredMatrix, Plan], Spectrum]] = {
     "covariance_eigh": covariance.solve,

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from fastpca._costs import FIRST_GUESS
-from fastpca._linalg import beyond, completed
-from fastpca._matrix import CenteredMatrix
-from fastpca._plan import Plan
-from fastpca._spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._types import Array
+from fastpca._matrix.centered import CenteredMatrix
+from fastpca._planner.costs import FIRST_GUESS
+from fastpca._values.linalg import beyond, completed
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
+from fastpca._values.types import Array
 
 
 def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:

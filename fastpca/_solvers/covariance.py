@@ -3,14 +3,14 @@
 import numpy as np
 
 from fastpca._backends.base import Kernels
-from fastpca._columns import Columns
-from fastpca._matrix import CenteredMatrix
-from fastpca._moments import Moments, add_outer
-from fastpca._options import Options
-from fastpca._plan import Plan
+from fastpca._matrix.centered import CenteredMatrix
 from fastpca._solvers.symmetric import spectrum_of
-from fastpca._spectrum import Spectrum
-from fastpca._types import Products
+from fastpca._values.columns import Columns
+from fastpca._values.moments import Moments, add_outer
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import Spectrum
+from fastpca._values.types import Products
 
 
 def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:

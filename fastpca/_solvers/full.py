@@ -3,12 +3,12 @@
 import numpy as np
 
 from fastpca._backends.base import Kernels
-from fastpca._columns import Columns
-from fastpca._matrix import CenteredMatrix
-from fastpca._moments import Moments
-from fastpca._options import Options
-from fastpca._plan import Plan
-from fastpca._spectrum import NOISE, Spectrum, choose_count
+from fastpca._matrix.centered import CenteredMatrix
+from fastpca._values.columns import Columns
+from fastpca._values.moments import Moments
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import NOISE, Spectrum, choose_count
 
 
 def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:

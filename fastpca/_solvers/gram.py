@@ -3,11 +3,11 @@
 import numpy as np
 
 from fastpca._backends.threads import serial_blas
-from fastpca._linalg import orthonormal
-from fastpca._matrix import CenteredMatrix
-from fastpca._plan import Plan
+from fastpca._matrix.centered import CenteredMatrix
 from fastpca._solvers.symmetric import spectrum_of
-from fastpca._spectrum import Spectrum
+from fastpca._values.linalg import orthonormal
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import Spectrum
 
 
 def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastpca._linalg import beyond, orthonormal
-from fastpca._types import Array
+from fastpca._values.linalg import beyond, orthonormal
+from fastpca._values.types import Array
 
 
 class Ritz(NamedTuple):

@@ -3,13 +3,13 @@
 import numpy as np
 
 from fastpca._backends.threads import serial_blas
-from fastpca._costs import FIRST_GUESS, basis_size, block_size
-from fastpca._errors import MemoryLimitError
-from fastpca._matrix import CenteredMatrix
-from fastpca._plan import Plan
+from fastpca._matrix.centered import CenteredMatrix
+from fastpca._planner.costs import FIRST_GUESS, basis_size, block_size
 from fastpca._solvers import krylov
-from fastpca._spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._types import Array
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
+from fastpca._values.types import Array
 
 _TOLERANCE = 1e-5
 

@@ -5,12 +5,12 @@ from itertools import islice
 import numpy as np
 
 from fastpca._backends.base import Kernels
-from fastpca._columns import Columns
-from fastpca._costs import block_size, truncation_pays
-from fastpca._options import Options
+from fastpca._planner.costs import block_size, truncation_pays
 from fastpca._solvers import krylov
-from fastpca._spectrum import NOISE, Spectrum, choose_count, known_count
-from fastpca._types import Array, Products
+from fastpca._values.columns import Columns
+from fastpca._values.options import Options
+from fastpca._values.spectrum import NOISE, Spectrum, choose_count, known_count
+from fastpca._values.types import Array, Products
 
 
 def spectrum_of(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastpca._description import Description
 from fastpca._sources.base import Part, Source, even_ranges
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sources.base import Labelled, Part
 from fastpca._sources.columns import Columns, Field, Kind
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.stored import MB, matrix_shape, spans
-from fastpca._types import Array
+from fastpca._system.extras import require
+from fastpca._values.types import Array
 
 pa = require("pyarrow", "io")
 pc = require("pyarrow.compute", "io")

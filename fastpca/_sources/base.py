@@ -6,8 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastpca._description import Description
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 
 class Labelled(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.base import Source
 from fastpca._sources.errors import blaming
 from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 # Past this, a band of chunks is read in several slabs, though each decodes the chunks again.
 MAX_SLAB_BYTES = 64 * MB

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastpca._description import Description
 from fastpca._sources.array import row_range
 from fastpca._sources.errors import InputError
 from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 Opener = Callable[[], AbstractContextManager[Any]]
 """Opens a mapping of "data", "indices" and "indptr" to arrays that can be sliced."""

@@ -11,7 +11,6 @@ import dask
 import numpy as np
 from dask.system import CPU_COUNT
 
-from fastpca._description import Description
 from fastpca._sources.array import ArrayPart, as_matrix, check_dtype, check_shape
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Field, choose
@@ -19,7 +18,8 @@ from fastpca._sources.errors import blaming
 from fastpca._sources.frame import SAMPLE_ROWS, open_frame
 from fastpca._sources.options import Options
 from fastpca._sources.subset import join
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 _CHUNK_BYTES = 1 << 27
 _ASSUMED_DENSITY = 0.05

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastpca._extras import require
 from fastpca._sources.array import ArrayPart, ArraySource, check_dtype, check_shape
 from fastpca._sources.base import Part, even_ranges
-from fastpca._types import Values
+from fastpca._system.extras import require
+from fastpca._values.types import Values
 
 
 @dataclass(frozen=True, eq=False)

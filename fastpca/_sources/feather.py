@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fastpca._description import Description
 from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
+from fastpca._values.description import Description
 
 MAGIC = b"ARROW1"
 

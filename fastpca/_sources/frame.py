@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
-from fastpca._extras import require
 from fastpca._sources.array import check_dtype, check_shape
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import Options
 from fastpca._sources.stored import spans
-from fastpca._types import Array
+from fastpca._system.extras import require
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 SAMPLE_ROWS = 1000
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from scipy import sparse
 
-from fastpca._extras import require
 from fastpca._sources.base import Labelled, Source
 from fastpca._sources.chunked import ChunkedSource, Node, chunk_bytes
 from fastpca._sources.csr import CsrSource, LoadedSource
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
 from fastpca._sources.stored import MB, Stored, choose_key, key_notes
-from fastpca._types import Array, Values
+from fastpca._system.extras import require
+from fastpca._values.types import Array, Values
 
 CSR_ARRAYS = ("data", "indices", "indptr")
 # An array that claims more than this must show that it holds it.

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastpca._extras import require
 from fastpca._sources.base import Source
 from fastpca._sources.chunked import Node
 from fastpca._sources.errors import blaming
 from fastpca._sources.group import open_node
 from fastpca._sources.options import Options
+from fastpca._system.extras import require
 
 
 def open_file(path: Path, options: Options) -> Source:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
-from fastpca._extras import require
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import Options
 from fastpca._sources.stored import MB, matrix_shape, spans
-from fastpca._types import Array
+from fastpca._system.extras import require
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 # Palettes hold indices, not brightness, and opacity is not part of the picture.
 MODES = {"1": "L", "LA": "L", "L": "L", "I": "I", "F": "F", "I;16": "I;16", "I;16B": "I;16B"}

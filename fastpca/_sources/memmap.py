@@ -14,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 from fastpca._sources.array import ArrayPart, ArraySource
 from fastpca._sources.base import Part, even_ranges
 from fastpca._sources.stored import MB, spans
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 # One fault can map a whole huge page around the address that was touched.
 HUGE_PAGE = 2 * MB

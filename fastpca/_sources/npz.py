@@ -20,7 +20,7 @@ from fastpca._sources.npy import read_layout
 from fastpca._sources.options import Options
 from fastpca._sources.raw import Layout, RawSource, fill
 from fastpca._sources.stored import MB, Stored, choose_key, key_notes
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 # Each panel inflates a compressed array again, which is cheap only while it is small.
 PANEL_BYTES = 64 * MB

@@ -11,14 +11,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from fastpca._description import Description
-from fastpca._extras import require
 from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
 from fastpca._sources.stored import MB, spans
+from fastpca._system.extras import require
+from fastpca._values.description import Description
 
 pq = require("pyarrow.parquet", "io")
 

@@ -11,10 +11,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 # Reading through a gap this long costs about as much as one more system call.
 SKIP_BYTES = 16_384

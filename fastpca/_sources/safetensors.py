@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
 from fastpca._sources.raw import Layout, RawSource
 from fastpca._sources.stored import choose_key, key_notes
+from fastpca._system.extras import require
 
 NUMPY_KINDS = {"F": "f", "I": "i", "U": "u"}
 ML_DTYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}

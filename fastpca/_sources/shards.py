@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.errors import InputError, blaming, listing
 from fastpca._sources.options import Options
 from fastpca._sources.subset import Subset, join
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 # Shards are cut finer than the parts that are asked for, so that the parts come out even.
 PIECES_PER_PART = 8

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.errors import InputError, blaming, listing
-from fastpca._types import Values
+from fastpca._values.types import Values
 
 MB = 2**20
 MAX_WIDTH = 100_000_000

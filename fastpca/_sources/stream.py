@@ -9,7 +9,7 @@ import numpy as np
 
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.shards import align
-from fastpca._types import Values
+from fastpca._values.types import Values
 
 
 class StreamSource(Source, Part):

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 import numpy as np
 from scipy import sparse
 
-from fastpca._extras import require
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Columns, Field, Tabular, choose
 from fastpca._sources.options import Options
-from fastpca._types import Values
+from fastpca._system.extras import require
+from fastpca._values.types import Values
 
 # A few columns left out of an array may be IDs. Thousands are pixels or genes.
 MAX_LABELS = 100

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Columns, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import Options
 from fastpca._sources.subset import join
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 
 def open_table(data: Any, options: Options) -> Source:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import Options
 from fastpca._sources.raw import fill
 from fastpca._sources.stored import Stored, matrix_shape, spans
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 DTYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 

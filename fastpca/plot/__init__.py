@@ -1,6 +1,6 @@
 """Plots of a fitted model. Each takes `ax=`, or makes a figure, and returns Matplotlib axes."""
 
-from fastpca._extras import require
+from fastpca._system.extras import require
 
 require("matplotlib", "plot")
 

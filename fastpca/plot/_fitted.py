@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._model import Model
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.types import Array
 from fastpca.plot._style import percent
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._model import Model
 from fastpca._rows import read_head
 from fastpca._sources import scan
 from fastpca._transform import matched
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.types import Array
 from fastpca.plot._fitted import model_of, title
 from fastpca.plot._style import INK, axes
 

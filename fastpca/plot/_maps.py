@@ -8,12 +8,12 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from matplotlib.patheffects import withStroke
 
-from fastpca._model import Model
 from fastpca._rows import open_twice, read_column, read_scores
 from fastpca._sources import scan
 from fastpca._sources.base import Source
 from fastpca._transform import to_host
-from fastpca._types import Array
+from fastpca._values.model import Model
+from fastpca._values.types import Array
 from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
 from fastpca.plot._density import draw_density
 from fastpca.plot._fitted import column_name, largest, loadings_of, model_of, positions, title

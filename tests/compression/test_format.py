@@ -9,7 +9,8 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from fastpca import _archive_footer, compress, decompress, open_archive
+from fastpca import compress, decompress, open_archive
+from fastpca._storage import archive_footer
 from tests.compression.helpers import closeness, embeddings, python_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -44,7 +45,7 @@ def test_the_documented_reader_agrees_on_the_fixtures(fixture):
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
 def test_the_documented_reader_agrees_on_a_model_in_pieces(dtype, monkeypatch):
-    monkeypatch.setattr(_archive_footer, "_PIECE_BYTES", 400)
+    monkeypatch.setattr(archive_footer, "_PIECE_BYTES", 400)
     compress(embeddings(), "archive.parquet", 7, dtype=dtype, center=False)
     exec(python_of("archive-format.md"), names := {})
     assert len(names["pieces"]) > 5

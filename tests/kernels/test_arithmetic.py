@@ -6,8 +6,8 @@ from scipy import sparse
 
 from fastpca._backends import load_kernels
 from fastpca._backends.base import Block, Panel
-from fastpca._errors import NotFinite
-from fastpca._model import Affine
+from fastpca._values.errors import NotFinite
+from fastpca._values.model import Affine
 
 LAYOUTS = {
     "C": np.ascontiguousarray,

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from fastpca._types import Values
+from fastpca._values.types import Values
 
 # From cublas_api.h and library_types.h.
 _PLAIN, _TRANSPOSED = 0, 1

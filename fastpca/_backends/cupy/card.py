@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import cupy
 import numpy as np
 
-from fastpca._errors import MemoryLimitError
-from fastpca._options import format_bytes
-from fastpca._types import Array, Values
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.options import format_bytes
+from fastpca._values.types import Array, Values
 
 T = TypeVar("T")
 

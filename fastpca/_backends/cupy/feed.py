@@ -9,10 +9,10 @@ import numpy as np
 from fastpca._backends.cupy.card import free_bytes, launch
 from fastpca._backends.cupy.staging import staged
 from fastpca._backends.cupy.sums import Scratch
-from fastpca._description import Description
 from fastpca._sources.base import Part
 from fastpca._sources.device import DeviceCsr, is_on_device
-from fastpca._types import Values
+from fastpca._values.description import Description
+from fastpca._values.types import Values
 
 _LEAST_BUDGET, _MOST_BUDGET = 16 << 20, 512 << 20
 _SHARE_OF_DATA = 1 / 16

@@ -14,9 +14,9 @@ from fastpca._backends.base import Block
 from fastpca._backends.cupy import blas
 from fastpca._backends.cupy.card import exhausted, upload
 from fastpca._backends.cupy.sums import Arithmetic, ProductSum, Scratch, Tally, roots_of, widen
-from fastpca._errors import NotFinite
-from fastpca._moments import Moments, merge, shortened
-from fastpca._types import Array, Products, Values
+from fastpca._values.errors import NotFinite
+from fastpca._values.moments import Moments, merge, shortened
+from fastpca._values.types import Array, Products, Values
 
 # Cancellation is bounded by this factor, however the data drifts, and stretches number log n.
 _GROWTH = 4

@@ -1,10 +1,10 @@
-"""What `fastpca._gaps` does, for dense blocks on the device."""
+"""What `fastpca._matrix.gaps` does, for dense blocks on the device."""
 
 import cupy
 import numpy as np
 
 from fastpca._backends.cupy.card import lane_count, launch, upload, walk
-from fastpca._types import Array, Values
+from fastpca._values.types import Array, Values
 
 _SEARCHED_ENTRIES = 1 << 22
 

@@ -16,11 +16,11 @@ from fastpca._backends.cupy.feed import Feed
 from fastpca._backends.cupy.folds import RootFold, ScatterFold, VarianceFold
 from fastpca._backends.cupy.sums import Arithmetic, ProductSum, Scratch, Tally, roots_of, widen
 from fastpca._backends.device import DeviceKernels
-from fastpca._description import Description
-from fastpca._model import Affine
-from fastpca._moments import Form, Moments
 from fastpca._sources.base import Part
-from fastpca._types import Array, Products, Values
+from fastpca._values.description import Description
+from fastpca._values.model import Affine
+from fastpca._values.moments import Form, Moments
+from fastpca._values.types import Array, Products, Values
 
 EIGH_SIZES = range(128, 16_385)
 """Smaller matrices are solved sooner on the host, and cuSOLVER fails on much larger ones."""

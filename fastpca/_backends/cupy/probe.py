@@ -5,8 +5,8 @@ from importlib import import_module
 import numpy as np
 
 from fastpca._backends.base import Block
-from fastpca._description import Description
 from fastpca._sources.array import ArrayPart
+from fastpca._values.description import Description
 
 _INSTALL = 'in a clone of fastpca, pip install ".[cuda12]" or ".[cuda13]", to match the driver'
 _NO_DRIVER, _NO_DEVICE = 35, 100

@@ -19,7 +19,7 @@ from fastpca._backends.cupy.card import free_bytes, is_by_column, shrinking
 from fastpca._sources.array import row_range
 from fastpca._sources.base import even_ranges
 from fastpca._sources.device import DeviceCsr
-from fastpca._types import Array, Values
+from fastpca._values.types import Array, Values
 
 _SLOTS = 3
 _ALIGNMENT = 256

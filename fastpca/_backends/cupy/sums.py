@@ -17,8 +17,8 @@ from fastpca._backends.cupy.card import (
     upload,
     walk,
 )
-from fastpca._errors import NotFinite
-from fastpca._types import Array, Products, Values
+from fastpca._values.errors import NotFinite
+from fastpca._values.types import Array, Products, Values
 
 SYRK_WIDTH = 512
 """A narrower square has too few tiles to fill the card, so its rows are multiplied in batches."""

@@ -15,9 +15,9 @@ from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.products import Multiplier, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
 from fastpca._backends.numpy import NumpyKernels
-from fastpca._model import Affine
-from fastpca._moments import Form
-from fastpca._types import Array, Products, Values
+from fastpca._values.model import Affine
+from fastpca._values.moments import Form
+from fastpca._values.types import Array, Products, Values
 
 # Rows in hand should stay in the second cache, unless a larger d x k total has to be revisited.
 _PROJECTING_BYTES, _ITERATING_BYTES = 1 << 18, 1 << 21

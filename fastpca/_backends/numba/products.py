@@ -17,7 +17,7 @@ from fastpca._backends.numba.strips import (
     shifted_squares,
 )
 from fastpca._backends.numba.tiles import Lookahead, along_rows, down_columns, tile_count, tiles
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 _CHUNK = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from fastpca._extras import require
 from fastpca._sources.arrow import pa
 from fastpca._sources.errors import InputError
 from fastpca._sources.paths import COMPRESSIONS
+from fastpca._system.extras import require
 
 SAMPLE_SIZE = 2**20
 MAX_LINE = 2**25

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastpca._sources.arrow import pa, pc
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 GAPS = (
     *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "-nan", "NULL", "null", "None", "<NA>", r"\N"),

@@ -10,7 +10,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from fastpca._extras import require
 from fastpca._sources.arrow import pa, pc
 from fastpca._sources.base import Labelled, Part
 from fastpca._sources.columns import Columns
@@ -20,7 +19,8 @@ from fastpca._sources.text.dialect import Row
 from fastpca._sources.text.lines import open_text, read_line, read_records
 from fastpca._sources.text.numbers import GRAMMARS, Cells, doubtful, is_number, votes
 from fastpca._sources.text.sample import Form
-from fastpca._types import Array
+from fastpca._system.extras import require
+from fastpca._values.types import Array
 
 csv = require("pyarrow.csv", "io")
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._description import Description
 from fastpca._sources.arrow import arrow_bytes, pc
 from fastpca._sources.base import Part, even_ranges
 from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose, locate
@@ -17,7 +16,8 @@ from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed
 from fastpca._sources.text.numbers import GAPS, GRAMMARS, WITH_UNIT, Cells, votes
 from fastpca._sources.text.part import TextPart, chunk_size, settle_mark
 from fastpca._sources.text.sample import take_sample
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.types import Array
 
 ROW_NAME_HEADERS = ("", "Unnamed: 0")
 MARKS = {".": "a point", ",": "a comma"}

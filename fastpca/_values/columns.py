@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastpca._errors import Overflow
-from fastpca._moments import Moments
-from fastpca._options import Options
-from fastpca._types import Array
+from fastpca._values.errors import Overflow
+from fastpca._values.moments import Moments
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 _MOST_FILLER = 1 << 22
 """Weights may add components beyond the number of rows only while all hold this many entries."""

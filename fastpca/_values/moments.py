@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy.linalg.blas import dger
 
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 Form: TypeAlias = Literal["variance", "scatter", "root"]
 """How the spread is held: the scatter matrix S, only its diagonal, or an R with RᵀR = S."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._choices import CHOICES
+from fastpca._values.choices import CHOICES
 
 _INTEGER = int | np.integer
 _UNITS = {"": 1} | {

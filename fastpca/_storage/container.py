@@ -10,8 +10,8 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from fastpca._moments import Moments
-from fastpca._types import Array
+from fastpca._values.moments import Moments
+from fastpca._values.types import Array
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
 

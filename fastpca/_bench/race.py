@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from fastpca._types import Array, Values
+from fastpca._values.types import Array, Values
 
 _PAUSE = 0.15
 """BLAS's threads go on spinning after a call, and would slow the next runner."""

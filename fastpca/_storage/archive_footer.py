@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastpca._extras import require
+from fastpca._system.extras import require
 
 FORMAT = 1
 MAGIC = b"PAR1"

@@ -1,17 +1,17 @@
 """Every automatic choice, as a pure function of the data's description and the resources."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from fastpca._costs import FIRST_GUESS, KRYLOV_STEPS, Job, basis_size, block_size
-from fastpca._description import Description
-from fastpca._errors import MemoryLimitError
-from fastpca._footprint import fit_bytes, projection_bytes
-from fastpca._model import is_single
-from fastpca._options import Options, format_bytes
-from fastpca._placement import Resources, choose_backend, gpu_block_rows
-from fastpca._spectrum import check_count
-from fastpca._types import Products
+from fastpca._planner.costs import FIRST_GUESS, KRYLOV_STEPS, Job, basis_size, block_size
+from fastpca._planner.footprint import fit_bytes, projection_bytes
+from fastpca._planner.placement import Resources, choose_backend, gpu_block_rows
+from fastpca._values.description import Description
+from fastpca._values.errors import MemoryLimitError
+from fastpca._values.model import is_single
+from fastpca._values.options import Options, format_bytes
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import check_count
+from fastpca._values.types import Products
 
 _BLOCK_BYTES = 4 << 20
 _STEP_LIMIT = 300
@@ -23,37 +23,6 @@ _REASONS = {
     "arpack": "it needs the least memory",
     "full": "an SVD resolves the smallest variances",
 }
-
-
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """How a fit is done, and why."""
-
-    backend: str
-    solver: str
-    passes: int
-    """Reads of the data: an estimate from `explain`, and a count after a fit."""
-    peak_bytes: int
-    """A bound on the memory that the fit allocates on the host."""
-    reason: str
-    kernels: str
-    executor: str
-    products: Products
-    threads: int
-    block_rows: int
-    panel_columns: int = 0
-    basis_limit: int = 0
-    step_limit: int = _STEP_LIMIT
-
-    def __repr__(self) -> str:
-        spread = "Dask tasks" if self.executor == "dask" else f"{self.threads} thread(s)"
-        return (
-            f"backend  {self.backend} ({self.kernels} kernels, {spread})\n"
-            f"solver   {self.solver} ({self.products} precision)\n"
-            f"passes   {self.passes}, in blocks of {self.block_rows:,} rows\n"
-            f"memory   at most {format_bytes(self.peak_bytes)}\n"
-            f"reason   {self.reason}"
-        )
 
 
 def plan_fit(

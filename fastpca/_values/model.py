@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpca._description import Description
-from fastpca._linalg import completed, orthonormal
-from fastpca._options import is_count_or_fraction
-from fastpca._spectrum import Spectrum, count_for_fraction
-from fastpca._types import Array
+from fastpca._values.description import Description
+from fastpca._values.linalg import completed, orthonormal
+from fastpca._values.options import is_count_or_fraction
+from fastpca._values.spectrum import Spectrum, count_for_fraction
+from fastpca._values.types import Array
 
 # Loadings this close count as tied, so that solvers and backends agree on a component's sign.
 _TIE = 1e-4

@@ -6,15 +6,15 @@ import os
 from pathlib import Path
 from time import monotonic
 
-from fastpca import _container as container
-from fastpca._atomic import check_target, replacing
 from fastpca._backends.base import Executor, Task
-from fastpca._moments import Form, Moments, merge
-from fastpca._options import Options
-from fastpca._progress import Tick
 from fastpca._sources.base import Source
 from fastpca._sources.files import PASSED_OVER
-from fastpca._types import Products
+from fastpca._storage import container
+from fastpca._system.atomic import check_target, replacing
+from fastpca._system.progress import Tick
+from fastpca._values.moments import Form, Moments, merge
+from fastpca._values.options import Options
+from fastpca._values.types import Products
 
 _FORMAT = 1
 _PART_BYTES = 1 << 28

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 
 def orthonormal(rows: Array) -> Array:

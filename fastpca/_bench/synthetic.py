@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastpca._types import Array
+from fastpca._values.types import Array
 
 _BLOCK_ENTRIES = 1 << 23
 

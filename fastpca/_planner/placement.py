@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastpca._backends import Status
-from fastpca._choices import CHOICES
-from fastpca._description import Description
-from fastpca._errors import BackendError
-from fastpca._options import Options
+from fastpca._values.choices import CHOICES
+from fastpca._values.description import Description
+from fastpca._values.errors import BackendError
+from fastpca._values.options import Options
 
 _NUMBA_BYTES = 256 << 20
 """What importing Numba and compiling a kernel add to the process."""

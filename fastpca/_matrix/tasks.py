@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastpca import _gaps as gaps
 from fastpca._backends.base import Block, Kernels, Panel
 from fastpca._backends.device import DeviceKernels
-from fastpca._errors import NotFinite, Overflow
-from fastpca._moments import Form, Moments
+from fastpca._matrix import gaps
 from fastpca._sources.base import Part
-from fastpca._types import Array, Products, Values
+from fastpca._values.errors import NotFinite, Overflow
+from fastpca._values.moments import Form, Moments
+from fastpca._values.types import Array, Products, Values
 
 
 def _gaps_for(kernels: Kernels) -> Any:

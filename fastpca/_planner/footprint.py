@@ -1,7 +1,7 @@
 """What a job allocates on the host, as formulas in n, d and k. They keep `memory_limit`."""
 
-from fastpca._costs import Job
-from fastpca._description import Description
+from fastpca._planner.costs import Job
+from fastpca._values.description import Description
 
 _BLAS_BUFFERS = 4 << 20
 _WAITING_RESULTS = 12

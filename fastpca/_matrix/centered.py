@@ -10,16 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fastpca import _gaps as gaps
-from fastpca import _tasks as tasks
 from fastpca._backends.base import Executor, Kernels, T, Task, work_dtype
-from fastpca._checkpoint import Checkpoint
-from fastpca._columns import Columns
-from fastpca._moments import Form, Moments, add_outer, merge
-from fastpca._options import Options
-from fastpca._progress import Tick, progress_bar
+from fastpca._matrix import gaps, tasks
+from fastpca._matrix.checkpoint import Checkpoint
 from fastpca._sources.base import Part, Source
-from fastpca._types import Array, Products
+from fastpca._system.progress import Tick, progress_bar
+from fastpca._values.columns import Columns
+from fastpca._values.moments import Form, Moments, add_outer, merge
+from fastpca._values.options import Options
+from fastpca._values.types import Array, Products
 
 
 class CenteredMatrix:

@@ -6,8 +6,8 @@ matter: the planner compares times and never promises one.
 
 from dataclasses import dataclass
 
-from fastpca._description import Description
-from fastpca._types import Products
+from fastpca._values.description import Description
+from fastpca._values.types import Products
 
 FIRST_GUESS = 22
 """The components that an iterative solver starts with, when k is a fraction."""

@@ -8,13 +8,12 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastpca import _archive_footer as archive_footer
-from fastpca import _container as container
-from fastpca._atomic import replacing
-from fastpca._model import Model
-from fastpca._moments import Moments
-from fastpca._options import Options
-from fastpca._plan import Plan
+from fastpca._storage import archive_footer, container
+from fastpca._system.atomic import replacing
+from fastpca._values.model import Model
+from fastpca._values.moments import Moments
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from fastpca._columns import Columns
-from fastpca._options import Options
-from fastpca._types import Array
+from fastpca._values.columns import Columns
+from fastpca._values.options import Options
+from fastpca._values.types import Array
 
 NOISE = {"fast": 4e-5, "single": 1e-7, "double": 4e-15}
 """A generous bound on the relative rounding of a covariance, for each precision of products."""

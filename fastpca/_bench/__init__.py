@@ -1,0 +1,1 @@
+"""Made-up data and side-by-side timing, for `fastpca bench` and the benchmarks."""

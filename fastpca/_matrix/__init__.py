@@ -1,0 +1,1 @@
+"""The standardised data as solvers see it, and the passes over it."""

@@ -1,0 +1,1 @@
+"""Every automatic choice: solver, precision, backend and block size."""
