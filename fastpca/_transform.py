@@ -83,14 +83,12 @@ class Projection:
         source = _as_scores(model, source) if inverse else matched(model.names, model.width, source)
         source = source.within(runtime.resources(options).budget)
         self.source, self.options, data = source, options, source.description
-        self.names = model.score_names
+        self._model, self._inverse = model, inverse
+        self.width = model.width if inverse else model.count
         if inverse:
-            self.names = list(model.names or (f"x{i}" for i in range(model.width)))
             # Rows that were dropped have NaN scores, and come back as NaN.
             options = replace(options, missing="error" if options.missing == "error" else "drop")
-        self.plan: Plan = plan_projection(
-            data, len(self.names), options, runtime.resources(options)
-        )
+        self.plan: Plan = plan_projection(data, self.width, options, runtime.resources(options))
         self.dtype = np.dtype(np.float32 if is_single(data.dtype) else np.float64)
         kernels, self._executor = runtime.start(self.plan, data)
         means = model.mean if options.missing == "mean" else None
@@ -101,11 +99,17 @@ class Projection:
         work = work_dtype(self.plan.products)
         self._mapper = _Mapper(reader, affine(work), self.dtype, data.on_device)
 
+    @property
+    def names(self) -> list[str]:
+        if self._inverse:
+            return list(self._model.names or (f"x{i}" for i in range(self.width)))
+        return self._model.score_names
+
     def result(self) -> Values:
         """Return all the rows, in the kind of array that came in."""
         data = self.source.description
         if data.home == "dask":
-            return self.source.map_rows(self._mapper, len(self.names), self.dtype)
+            return self.source.map_rows(self._mapper, self.width, self.dtype)
         parts = self.source.parts(self._executor.part_count((data.rows or 0) * data.row_bytes))
         with progress_bar(self.options.progress, "Projecting", data.rows, " rows") as tick:
             return self._gather(self._executor, parts, tick)
@@ -129,7 +133,7 @@ class Projection:
     def write(self, path: str | os.PathLike[str]) -> int:
         """Stream the result to a file, and return its number of rows."""
         check_output(path, self.source.files)
-        data, width = self.source.description, len(self.names)
+        data, width = self.source.description, self.width
         held = writer_bytes(path, data.rows or data.rows_hint or 10**6, width, self.dtype)
         data = replace(data, reader_bytes=data.reader_bytes + held)
         self.plan = plan_projection(data, width, self.options, runtime.resources(self.options))
@@ -143,7 +147,7 @@ class Projection:
             return _joined(
                 executor.map(self._mapper, parts, [None] * len(parts), tick), self._mapper
             )
-        out = np.empty((sum(counts), len(self.names)), self.dtype)
+        out = np.empty((sum(counts), self.width), self.dtype)
         executor.map(self._mapper, parts, np.split(out, list(accumulate(counts))[:-1]), tick)
         return out
 

@@ -24,6 +24,7 @@ from fastpca._values.moments import Form, Moments, merge, shortened
 from fastpca._values.types import Array, Products, Values
 
 _CACHED_BYTES = 1 << 19
+_TALL = 4096
 _RUN = 16
 """Squares add up in float32 for this many rows only, so no outlier swallows its followers."""
 
@@ -52,7 +53,7 @@ class BlasFold(Fold):
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
         # Each update of the scatter costs O(d²) besides its products, so its pieces are tall.
-        height = _cached_rows(self.width, self.dtype, 2048 if self.form == "scatter" else 16)
+        height = _cached_rows(self.width, self.dtype, _TALL if self.form == "scatter" else 16)
         shift = self.shift.astype(self.shift_dtype if fits_float32(values.dtype) else np.float64)
         for piece in dense_pieces(Block(values, weights), height):
             rows = _shifted(piece.values, shift).astype(self.dtype, copy=False)
@@ -183,7 +184,7 @@ class NumpyKernels(Kernels):
         return np.concatenate(pieces, dtype=np.float64)
 
     def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:
-        shift, matrix, bias = affine
+        shift, matrix, bias = affine.shift, np.ascontiguousarray(affine.matrix), affine.bias
         height = _cached_rows(max(matrix.shape), matrix.dtype, 256)
 
         @np.errstate(over="ignore", invalid="ignore")

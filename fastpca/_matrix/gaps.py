@@ -47,11 +47,13 @@ def taken(values: Values, kept: Array, axis: int = 0) -> Values:
 
 def filled(values: Values, means: Array, axis: int = 1) -> Values:
     """Return the block with each gap replaced by the mean of its column (axis 1) or row."""
-    gaps = np.isnan(_entries(values))
-    if not gaps.any():
+    if not np.isnan(_entries(values)).any():
         return values
     # In float64, since a mean rounded to the block's precision would be another value.
     values = values.astype(np.float64)
+    if sparse.issparse(values):
+        values.sum_duplicates()
+    gaps = np.isnan(_entries(values))
     _entries(values)[gaps] = means[_positions(values, gaps)[axis]]
     return values
 

@@ -105,7 +105,7 @@ def plan_projection(data: Description, count: int, options: Options, resources: 
     """Plan one pass that maps rows to `count` columns and hands them on a block at a time."""
     rows = _rows(data)
     threads = resources.threads if rows * data.width * (count + 32) > 2e7 else 1
-    height = max(256, _BLOCK_BYTES // max(data.row_bytes, 8 * count))
+    height = _in_whole_runs(max(256, _BLOCK_BYTES // max(data.row_bytes, 8 * count)))
     while True:
         peak = projection_bytes(data, count, threads, min(height, rows), options.missing == "mean")
         if peak <= resources.budget:
@@ -123,6 +123,11 @@ def plan_projection(data: Description, count: int, options: Options, resources: 
     single = is_single(data.dtype) and data.density is None and options.precision != "double"
     products: Products = "single" if single else "double"
     return Plan(backend, "projection", 1, peak, why, kernels, executor, products, threads, height)
+
+
+def _in_whole_runs(rows: int) -> int:
+    """Kernels take rows in runs of a power of two, and a short last run costs nearly as much."""
+    return rows if rows < 256 else 1 << rows.bit_length() - 1
 
 
 def _rows(data: Description) -> int:
@@ -195,7 +200,8 @@ def _best_layout(
     rows = max(_BLOCK_BYTES // data.row_bytes, job.best_height(solver))
     if data.home == "memory" and not gaps and options.memory_limit is None:
         rows = max(rows, 4 * _BLOCK_BYTES // data.row_bytes)
-    columns = max(_BLOCK_BYTES // (8 * job.rows), 1024)
+    rows = _in_whole_runs(rows)
+    columns = _in_whole_runs(max(_BLOCK_BYTES // (8 * job.rows), 1024))
     basis = basis_size(job.block, data.width) if solver == "randomized" else 2 * job.kept + 20
     while True:
         height = columns if solver == "gram" else rows

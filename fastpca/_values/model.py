@@ -133,23 +133,27 @@ class Model:
         """Return the map from rows to scores, in `dtype` if that can hold it."""
         if not self.count:
             raise ValueError("The model has no components, so there are no scores.")
-        matrix = (self.components / self.scale).T
+        # On wide data, copying the components would take as long as using them.
+        matrix = (self.components if (self.scale == 1).all() else self.components / self.scale).T
         if self.whiten:
             deviations = self._deviations()
-            matrix *= np.divide(1, deviations, out=np.zeros(self.count), where=deviations > 0)
+            matrix = matrix * np.divide(
+                1, deviations, out=np.zeros(self.count), where=deviations > 0
+            )
         dtype = _holding(dtype, matrix, self.center)
         shift = self.center.astype(dtype)
         # What rounding the centre to float32 loses comes back through the bias.
-        bias = (shift - self.center) @ matrix
-        return Affine(shift, matrix.astype(dtype, order="C"), bias.astype(dtype))
+        matrix = matrix.astype(dtype, copy=False)
+        return Affine(shift, matrix, np.einsum("i,ij", (shift - self.center).astype(dtype), matrix))
 
     def reconstruction(self, dtype: Any) -> Affine:
         """Return the map from scores to rows, in `dtype` if that can hold it."""
-        matrix = self.components * self.scale
+        matrix = self.components if (self.scale == 1).all() else self.components * self.scale
         if self.whiten:
-            matrix *= self._deviations()[:, None]
+            matrix = matrix * self._deviations()[:, None]
         dtype = _holding(dtype, matrix, self.center)
-        return Affine(np.zeros(self.count, dtype), matrix.astype(dtype), self.center.astype(dtype))
+        matrix = matrix.astype(dtype, copy=False)
+        return Affine(np.zeros(self.count, dtype), matrix, self.center.astype(dtype))
 
     def _deviations(self) -> Array:
         return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))

@@ -18,7 +18,7 @@ LAYOUTS = {
     "swapped": lambda X: X.astype(X.dtype.newbyteorder()),
     "csr": sparse.csr_array,
 }
-SHAPES = [(1, 1), (2, 3), (700, 1), (33, 16), (1100, 17), (257, 50), (530, 149)]
+SHAPES = [(1, 1), (2, 3), (700, 1), (33, 16), (1100, 17), (257, 50), (530, 149), (41, 1100)]
 
 
 @pytest.fixture(params=["numpy", "numba"])
@@ -119,7 +119,7 @@ def test_rounded_products(kernels, tails):
 )
 def test_products_with_a_thin_matrix(kernels, dtype, layout, work):
     rng, tolerance = np.random.default_rng(2), 2e-6 if work == "f4" else 1e-12
-    for shape, count in zip(SHAPES, (1, 70, 1, 16, 5, 33, 64), strict=True):
+    for shape, count in zip(SHAPES, (1, 70, 1, 16, 5, 33, 64, 20), strict=True):
         X, weights = rows_of(shape, dtype), rng.uniform(0.1, 9, shape[0])
         sizes = shape[1], (shape[1], count), count
         shift, matrix, bias = (rng.standard_normal(size).astype(work) for size in sizes)
@@ -130,6 +130,9 @@ def test_products_with_a_thin_matrix(kernels, dtype, layout, work):
         frame = np.zeros((shape[0] + 1, count + 1), work)
         kernels.projector(Affine(shift, matrix, bias), frame.dtype)(given, frame[:-1, :-1])
         assert_close(frame, np.pad(A @ matrix + bias, (0, 1)), tolerance)
+        frame = np.zeros((shape[0] + 20, count), work)
+        kernels.projector(Affine(shift, matrix, bias), frame.dtype)(given, frame[:-20])
+        assert_close(frame, np.pad(A @ matrix + bias, ((0, 20), (0, 0))), tolerance)
         found = kernels.normal_product([Block(given, weights)] * 2, shift, matrix)
         assert_close(found, 2 * (A.T * weights) @ A @ matrix, tolerance)
 

@@ -12,15 +12,12 @@ from fastpca._backends.fold import Fold, dense
 from fastpca._backends.numba.csr import SparseMultiplier
 from fastpca._backends.numba.folds import ByteFold, FloatFold, RoundedFold
 from fastpca._backends.numba.processor import target
-from fastpca._backends.numba.products import Multiplier, padded_vector
+from fastpca._backends.numba.products import DenseProjector, NormalProduct, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
 from fastpca._backends.numpy import NumpyKernels
 from fastpca._values.model import Affine
 from fastpca._values.moments import Form
 from fastpca._values.types import Array, Products, Values
-
-# Rows in hand should stay in the second cache, unless a larger d x k total has to be revisited.
-_PROJECTING_BYTES, _ITERATING_BYTES = 1 << 18, 1 << 21
 
 
 class NumbaKernels(NumpyKernels):
@@ -35,17 +32,14 @@ class NumbaKernels(NumpyKernels):
 
     def normal_product(self, blocks: Iterable[Block], shift: Array, basis: Array) -> Array:
         width, count = basis.shape
-        total, dense_shift = (
-            aligned_zeros((padded(width), padded(count)), float),
-            padded_vector(shift),
-        )
-        for_dense = cache(lambda: Multiplier(basis, _ITERATING_BYTES))
+        total = aligned_zeros((padded(width), padded(count)), float)
+        for_dense = cache(lambda: NormalProduct(basis, shift))
         for_sparse = cache(lambda: SparseMultiplier(basis, shift))
         for values, weights in blocks:
             if sparse.issparse(values):
                 for_sparse().add_normal_product(values, weights, total[:width, :count])
             else:
-                for_dense().add_normal_product(values, weights, dense_shift, total)
+                for_dense()(values, weights, total)
         return total[:width, :count]
 
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
@@ -55,18 +49,15 @@ class NumbaKernels(NumpyKernels):
         return fold.symmetric()
 
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
-        multiplier, pieces = Multiplier(mixes, _PROJECTING_BYTES), []
-        bias = np.zeros(padded(multiplier.count), mixes.dtype)
+        project, pieces = DenseProjector(mixes, np.zeros_like(mixes[0])), []
         for values, shift, _ in panels:
-            pieces.append(np.empty((len(shift), multiplier.count)))
-            multiplier.project(
-                dense(values), shift.astype(mixes.dtype), bias, pieces[-1], by_row=True
-            )
+            pieces.append(np.empty((len(shift), mixes.shape[1])))
+            project(dense(values), shift.astype(mixes.dtype), pieces[-1], by_row=True)
         return np.concatenate(pieces)
 
     def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:
-        shift, bias = padded_vector(affine.shift), padded_vector(affine.bias)
-        for_dense = cache(lambda: Multiplier(affine.matrix, _PROJECTING_BYTES))
+        shift = padded_vector(affine.shift)
+        for_dense = cache(lambda: DenseProjector(affine.matrix, affine.bias))
         for_sparse = cache(lambda: SparseMultiplier(affine.matrix, affine.shift))
 
         def project(values: Values, out: Array | None) -> Array:
@@ -74,7 +65,7 @@ class NumbaKernels(NumpyKernels):
             if sparse.issparse(values):
                 for_sparse().project(values, affine.bias, out)
             else:
-                for_dense().project(values, shift, bias, out, by_row=False)
+                for_dense()(values, shift, out)
             return out
 
         return project

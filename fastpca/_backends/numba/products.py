@@ -1,12 +1,12 @@
 """Products of shifted dense rows with a thin matrix, a few rows at a time, with no shifted copy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from fastpca._backends.numba.compiler import kernel
 from fastpca._backends.numba.processor import target
-from fastpca._backends.numba.simd import Value, View, below, loop, minimum, when
+from fastpca._backends.numba.simd import Value, Variable, View, below, loop, minimum, select, when
 from fastpca._backends.numba.strips import (
     PADDING,
     as_strips,
@@ -14,89 +14,113 @@ from fastpca._backends.numba.strips import (
     padded,
     put,
     readable,
+    runs,
     shifted_squares,
 )
-from fastpca._backends.numba.tiles import Lookahead, along_rows, down_columns, tile_count, tiles
+from fastpca._backends.numba.tiles import (
+    Lookahead,
+    Sums,
+    along_rows,
+    down_columns,
+    tile_count,
+    tiles,
+)
 from fastpca._values.types import Array
 
 _CHUNK = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""
-
-
-class Multiplier:
-    """A matrix laid out for tiles, with the buffers that one thread needs to multiply by it."""
-
-    def __init__(self, matrix: Array, room: int) -> None:
-        """`room` is about the bytes that the rows in hand may take."""
-        self.width, self.count = matrix.shape
-        rows = room // (max(matrix.shape) * matrix.itemsize) // PADDING * PADDING
-        depth = min(max(rows, PADDING), 128)
-        self._buffers = (
-            as_strips(matrix),
-            empty_strips(depth, self.width, matrix.dtype),
-            empty_strips(depth, self.count, matrix.dtype),
-        )
-
-    def project(self, values: Array, shift: Array, bias: Array, out: Array, by_row: bool) -> None:
-        """Write (values - shift) @ matrix + bias. Row vectors come from `padded_vector`."""
-        start = 0
-        for piece, _ in readable(values):
-            rows = slice(start, start := start + len(piece))
-            _project(
-                piece,
-                shift[rows] if by_row else shift,
-                *self._buffers,
-                bias,
-                out[rows],
-                by_row=by_row,
-            )
-
-    def add_normal_product(
-        self, values: Array, weights: Array | None, shift: Array, total: Array
-    ) -> None:
-        """Add AᵀW·A·matrix, for A = values - shift, to a padded float64 `total`."""
-        for piece in readable(values, weights):
-            _add_normal_product(*piece, shift, *self._buffers, self.count, total)
+_BAND = 4 * _CHUNK
+"""The columns packed at a time for a projection, so that they stay in the second."""
+_MOST_ROWS, _ROOM = 128, 1 << 21
 
 
 def padded_vector(vector: Array) -> Array:
     return np.concatenate([vector, np.zeros(padded(len(vector)) - len(vector), vector.dtype)])
 
 
-def _scored_runs(
-    values: View,
-    shift: View,
-    matrix: View,
+def _buffers(matrix: Array, band: int, room: int) -> tuple[Array, Array, Array]:
+    """Lay out the matrix for tiles, and make strips for as many rows and scores as fit `room`."""
+    count, dtype = matrix.shape[1], matrix.dtype
+    rows = room // (max(band, count) * dtype.itemsize) // PADDING * PADDING
+    rows = min(max(rows, PADDING), _MOST_ROWS)
+    return as_strips(matrix), empty_strips(rows, band, dtype), empty_strips(rows, count, dtype)
+
+
+class DenseProjector:
+    """Writes (values - shift) @ matrix + bias, in one thread."""
+
+    def __init__(self, matrix: Array, bias: Array) -> None:
+        self._buffers = *_buffers(matrix, min(len(matrix), _BAND), _ROOM // 8), padded_vector(bias)
+
+    def __call__(self, values: Array, shift: Array, out: Array, by_row: bool = False) -> None:
+        """`shift` has a number for each row, or else is a `padded_vector`."""
+        start = 0
+        for piece, _ in readable(values):
+            rows = slice(start, start := start + len(piece))
+            own_shift = shift[rows] if by_row else shift
+            _project(piece, own_shift, *self._buffers, out[rows], by_row=by_row)
+
+
+class NormalProduct:
+    """Adds AᵀW·A·matrix, for A = values - shift, to a padded float64 total, in one thread."""
+
+    def __init__(self, matrix: Array, shift: Array) -> None:
+        # Rows are used twice, so they are packed whole, and many, as each run revisits the total.
+        buffers = _buffers(matrix, len(matrix), _ROOM)
+        self._arguments = padded_vector(shift), *buffers, matrix.shape[1]
+
+    def __call__(self, values: Array, weights: Array | None, total: Array) -> None:
+        for piece in readable(values, weights):
+            _add_normal_product(*piece, *self._arguments, total)
+
+
+def _multiply(
     strips: View,
-    scores: View,
+    rows: Value,
+    width: Value,
+    matrix: View,
     count: Value,
-    by_row: bool,
-    products: int,
-) -> Iterator[tuple[Value, Value, Lookahead]]:
-    """Yield each run's start and length once it is in `strips`, and its product in `scores`."""
-    (height, width), lanes = values.shape, target().lanes(matrix.dtype)
-    depth = strips.shape[1] // lanes
-    for start in loop(0, height, depth):
-        rows = minimum(height - start, depth)
-        for square in shifted_squares(values, start, rows, shift, strips.dtype, by_row):
-            put(strips, *square)
-        ahead = Lookahead(
-            values, start + rows, rows, tile_count(rows, count, lanes) * width * products
-        )
-        for first in loop(0, width, _CHUNK):
-            for tile in tiles(rows, count, lanes):
-                left = along_rows(strips, tile.row, first, minimum(first + _CHUNK, width))
-                sums = [
-                    ((column // lanes, row * lanes), vector)
-                    for row, column, vector in tile.multiply(left, matrix, ahead=ahead)
-                ]
-                with when(first.equals(0)):
-                    for place, vector in sums:
-                        scores[place] = vector
-                with when(first > 0):
-                    for place, vector in sums:
-                        scores.add(place, vector)
-        yield start, rows, ahead
+    ahead: Lookahead,
+    take: Callable[[Value, Value, list[Sums]], None],
+) -> None:
+    """Hand `take` each chunk's first and last column, and each tile of its product."""
+    for first in loop(0, width, _CHUNK):
+        last = minimum(first + _CHUNK, width)
+        for tile in tiles(rows, count, target().lanes(matrix.dtype)):
+            left = along_rows(strips, tile.row, first, last)
+            take(first, last, tile.multiply(left, matrix, ahead=ahead))
+
+
+def _gathered(scores: View, tile: list[Sums], is_first: Value) -> list[Sums]:
+    """Return a tile plus what earlier chunks left in `scores`."""
+    totals = [Variable(sums) for _, _, sums in tile]
+    with when(is_first ^ True):
+        for (row, column, sums), total in zip(tile, totals, strict=True):
+            total.value += scores.load((column // sums.lanes, row * sums.lanes), sums.lanes)
+    return [
+        (row, column, total.value) for (row, column, _), total in zip(tile, totals, strict=True)
+    ]
+
+
+def _keep(scores: View, tile: list[Sums]) -> None:
+    for row, column, sums in tile:
+        put(scores, row, column, [sums])
+
+
+def _write(out: View, bias: View, tile: list[Sums]) -> None:
+    (rows, count), (last_row, last_column, last) = out.shape, tile[-1]
+    vectors = [((row, column), sums + bias.load(column, sums.lanes)) for row, column, sums in tile]
+    inside = (last_row < rows) & (last_column + last.lanes <= count)
+    # Masked stores are slow, so short rows spill over into those that will be written next.
+    adjacent = out.strides[0].equals(count * out.dtype.itemsize)
+    plain = inside | adjacent & (count <= last.lanes) & (last_row + last.lanes < rows)
+    with when(plain):
+        for place, vector in vectors:
+            out[place] = vector
+    with when(plain ^ True):
+        for (row, column), vector in vectors:
+            with when(row < rows):
+                out.store((row, column), vector, below(count - column, vector.lanes))
 
 
 @kernel
@@ -111,18 +135,31 @@ def _project(
     *,
     by_row: bool,
 ) -> None:
-    count, lanes = out.shape[1], target().lanes(matrix.dtype)
-    whole = count // lanes * lanes
-    for start, rows, _ in _scored_runs(values, shift, matrix, strips, scores, count, by_row, 1):
+    width, count, lanes = values.shape[1], out.shape[1], target().lanes(matrix.dtype)
 
-        def biased(row: Value, column: Value) -> Value:
-            return scores.load((column // lanes, row * lanes), lanes) + bias.load(column, lanes)
+    def project_band(start: Value, rows: Value, band: Value) -> None:
+        columns = minimum(width - band, _BAND)
+        window = values.window((0, band), (values.shape[0], columns))
+        own_shift = shift if by_row else shift.window(band)
+        for square in shifted_squares(window, start, rows, own_shift, strips.dtype, by_row):
+            put(strips, *square)
 
-        for row in loop(0, rows):
-            for column in loop(0, whole, lanes):
-                out[start + row, column] = biased(row, column)
-            with when(whole < count):
-                out.store((start + row, whole), biased(row, whole), below(count - whole, lanes))
+        def take(first: Value, last: Value, tile: list[Sums]) -> None:
+            tile = _gathered(scores, tile, (band + first).equals(0))
+            with when(band + last < width):
+                _keep(scores, tile)
+            with when((band + last).equals(width)):
+                _write(out.window((start, 0), (out.shape[0] - start, count)), bias, tile)
+
+        more = band + columns < width
+        corner = select(more, start, start + rows), select(more, band + columns, 0)
+        coming = values.window(corner, (rows, minimum(width - corner[1], _BAND)))
+        ahead = Lookahead(coming, tile_count(rows, count, lanes) * columns)
+        _multiply(strips, rows, columns, matrix.window((0, band * lanes)), count, ahead, take)
+
+    for start, rows in runs(values, strips.shape[1] // lanes):
+        for band in loop(0, width, _BAND):
+            project_band(start, rows, band)
 
 
 @kernel
@@ -136,14 +173,23 @@ def _add_normal_product(
     count: Value,
     total: View,
 ) -> None:
-    lanes = target().lanes(matrix.dtype)
-    for start, rows, ahead in _scored_runs(values, shift, matrix, strips, scores, count, False, 2):
+    width, lanes = values.shape[1], target().lanes(matrix.dtype)
+
+    def take(first: Value, last: Value, tile: list[Sums]) -> None:
+        _keep(scores, _gathered(scores, tile, first.equals(0)))
+
+    for start, rows in runs(values, strips.shape[1] // lanes):
+        for square in shifted_squares(values, start, rows, shift, strips.dtype, by_row=False):
+            put(strips, *square)
+        coming = values.window((start + rows, 0), (rows, width))
+        ahead = Lookahead(coming, 2 * tile_count(rows, count, lanes) * width)
+        _multiply(strips, rows, width, matrix, count, ahead, take)
         if weights is not None:
             for strip in loop(0, scores.shape[0]):
                 for row in loop(0, rows):
                     place, weight = (strip, row * lanes), weights[start + row]
                     scores[place] = scores.load(place, lanes) * weight.astype(scores.dtype)
-        for tile in tiles(values.shape[1], count, lanes):
+        for tile in tiles(width, count, lanes):
             tile.prefetch(total, lanes)
             left = down_columns(strips, tile.row, rows)
             for row, column, sums in tile.multiply(left, scores, ahead=ahead):

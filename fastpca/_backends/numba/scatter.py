@@ -1,6 +1,6 @@
 """Kernels that shift, sum, pack and multiply dense rows, in one read of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fastpca._backends.numba.simd import (
     select,
     when,
 )
-from fastpca._backends.numba.strips import put, shifted_squares, squares
+from fastpca._backends.numba.strips import put, runs, shifted_squares, squares
 from fastpca._backends.numba.tiles import (
     Lookahead,
     Product,
@@ -40,11 +40,6 @@ SUMS, SQUARES = range(2)
 
 # Eight bits serve a block whose columns peak, on average and at worst, this far above their RMS.
 _MEAN_PEAK, _WORST_PEAK = 4.5, 10
-
-
-def _runs(values: View, depth: Value | int) -> Iterator[tuple[Value, Value]]:
-    for start in loop(0, values.shape[0], depth):
-        yield start, minimum(values.shape[0] - start, depth)
 
 
 def _fill_factors(
@@ -101,9 +96,8 @@ def _add_products(
 ) -> None:
     """Hand the upper triangle of stripsᵀ·strips to `add`, while the next rows are fetched."""
     width, lanes = values.shape[1], target().lanes(strips.dtype)
-    ahead = Lookahead(
-        values, start + rows, rows, steps * ((tile_count(width, width, lanes) + 1) // 2)
-    )
+    coming = values.window((start + rows, 0), (rows, width))
+    ahead = Lookahead(coming, steps * ((tile_count(width, width, lanes) + 1) // 2))
     for tile in tiles(width, width, lanes, upper=True):
         tile.prefetch(cross, lanes)
         for place in tile.multiply(down_columns(strips, tile.row, steps), strips, product, ahead):
@@ -125,7 +119,7 @@ def add_floats(
 ) -> None:
     """Add rows to `totals` and to any `cross`, as many at a time as `factors` holds."""
     depth = factors.shape[0]
-    for start, rows in _runs(values, depth):
+    for start, rows in runs(values, depth):
         gain = constant(1, np.float64)
         if factors.dtype == np.float32:
             # Each run is scaled differently, or repeated values would always round alike.
@@ -186,7 +180,7 @@ def add_bytes(values: View, totals: View, words: View, column_sums: View, cross:
     """Add int8 rows, or uint8 rows less 128, exactly. The squares are the diagonal of `cross`."""
     lanes, per_word = target().lanes(np.int32), rows_per_word()
     middle = 128 if values.dtype.kind == "u" else 0
-    for start, rows in _runs(values, words.shape[1] // lanes * per_word):
+    for start, rows in runs(values, words.shape[1] // lanes * per_word):
         for column in loop(0, values.shape[1], lanes):
             column_sums[column] = constant(0, np.int32, lanes)
         for row, column, vectors in squares(values, start, rows, lanes):
@@ -219,7 +213,7 @@ def add_rounded(
 ) -> None:
     """Like `add_floats`, but multiply the rows as integers of 8 bits or, if they need it, 12."""
     one = constant(1, np.float64)
-    for start, rows in _runs(values, ROUNDED_DEPTH):
+    for start, rows in runs(values, ROUNDED_DEPTH):
         _fill_factors(factors, weights, start, rows, one)
         _pack(values, start, rows, shift, factors, totals, strips, one)
         even = _find_peaks(strips, rows, values.shape[1], units)

@@ -7,7 +7,7 @@ compile time, while `loop`, `when` and `cases` become loops and branches in the 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -206,6 +206,9 @@ class View:
         for axis, at in enumerate(index if isinstance(index, tuple) else (index,)):
             address += at * (self.dtype.itemsize if axis == self.axis else self.strides[axis])
         return address
+
+    def window(self, corner: Any, shape: Sequence[Value] = ()) -> "View":
+        return replace(self, base=self.address(corner), shape=shape)
 
     def _pointer(self, index: Any, lanes: int) -> ir.Value:
         kind = _type(self.dtype, lanes).as_pointer()

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpca._backends.base import Block
 from fastpca._backends.fold import dense_pieces
-from fastpca._backends.numba.compiler import adjacent_axis
+from fastpca._backends.numba.compiler import adjacent_axis, kernel
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
     Value,
@@ -47,15 +47,6 @@ def empty_strips(rows: int, width: int, dtype: Any) -> Array:
     return aligned_zeros((padded(width) // lanes, rows * lanes + spare), dtype)[:, :-spare]
 
 
-def as_strips(matrix: Array) -> Array:
-    (rows, width), lanes = matrix.shape, target().lanes(matrix.dtype)
-    strips = empty_strips(rows, width, matrix.dtype)
-    whole = np.zeros((rows, len(strips) * lanes), matrix.dtype)
-    whole[:, :width] = matrix
-    strips.reshape(len(strips), -1, lanes)[:] = whole.reshape(rows, -1, lanes).swapaxes(0, 1)
-    return strips
-
-
 def readable(values: Array, weights: Array | None = None) -> Iterator[Block]:
     """Yield dense rows as kernels can read them: in place, or else as short copies."""
     if values.dtype == bool:
@@ -69,6 +60,12 @@ def readable(values: Array, weights: Array | None = None) -> Iterator[Block]:
         return
     for piece in dense_pieces(Block(values, weights), max(256, (1 << 17) // values.shape[1])):
         yield Block(np.array(piece.values, dtype), piece.weights)
+
+
+def runs(values: View, depth: Value | int) -> Iterator[tuple[Value, Value]]:
+    """Yield the start and the length of each run of rows."""
+    for start in loop(0, values.shape[0], depth):
+        yield start, minimum(values.shape[0] - start, depth)
 
 
 def squares(
@@ -129,3 +126,15 @@ def shifted_squares(
 def put(strips: View, row: Value, column: Value, vectors: list[Value]) -> None:
     for i, vector in enumerate(vectors):
         strips[column // vector.lanes, (row + i) * vector.lanes] = vector
+
+
+def as_strips(matrix: Array) -> Array:
+    strips = empty_strips(padded(len(matrix)), matrix.shape[1], matrix.dtype)
+    _copy(matrix if adjacent_axis(matrix) is not None else matrix.copy(), strips)
+    return strips
+
+
+@kernel
+def _copy(matrix: View, strips: View) -> None:
+    for square in squares(matrix, constant(0), matrix.shape[0], target().lanes(matrix.dtype)):
+        put(strips, *square)

@@ -22,6 +22,9 @@ from fastpca._backends.numba.simd import (
 )
 from fastpca._backends.numba.strips import LINE
 
+Sums = tuple[Value, Value, Value]
+"""A vector of a product, after its row and its first column."""
+
 Product = Callable[[Value, Value, Value], Value]
 """Adds a scalar times a vector to a vector of sums."""
 
@@ -47,12 +50,11 @@ def quad_product(left: Value, right: Value, sums: Value) -> Value:
 class Lookahead:
     """Fetches the next rows a little at each step of a product, which hides the read behind it."""
 
-    def __init__(self, values: View, start: Value, rows: Value, steps: Value) -> None:
-        by_rows, size = values.axis == 1, values.dtype.itemsize
-        self._run = (values.shape[1] if by_rows else rows) * size
-        self._stride = values.strides[0 if by_rows else 1]
-        self._pace = minimum(rows * values.shape[1] * size // maximum(steps, 1) + 1, LINE)
-        self._line, self._along = Variable(values.address((start, 0))), Variable(constant(0))
+    def __init__(self, coming: View, steps: Value) -> None:
+        (rows, width), size = coming.shape, coming.dtype.itemsize
+        self._run, self._stride = coming.shape[coming.axis] * size, coming.strides[1 - coming.axis]
+        self._pace = minimum(rows * width * size // maximum(steps, 1) + 1, LINE)
+        self._line, self._along = Variable(coming.base), Variable(constant(0))
 
     def advance(self) -> None:
         prefetch(self._line.value + self._along.value, level=2)
@@ -74,8 +76,8 @@ class Tile(NamedTuple):
         right: View,
         product: Product = multiply_add,
         ahead: Lookahead | None = None,
-    ) -> list[tuple[Value, Value, Value]]:
-        """Return the row, the first column and the sums of each of the tile's vectors.
+    ) -> list[Sums]:
+        """Return each of the tile's vectors.
 
         `left` yields the number of a row of `right`, with what multiplies it in each of our rows.
         """
