@@ -11,10 +11,10 @@ from fastpca._values.types import Products
 
 FIRST_GUESS = 22
 """The components that an iterative solver starts with, when k is a fraction."""
-KRYLOV_STEPS = 7
+KRYLOV_STEPS = 6
 """The iterations that a typical spectrum takes."""
 
-_FLOPS = {"fast": 120e9, "single": 80e9, "double": 40e9}
+_FLOPS = {"fast": 350e9, "single": 150e9, "double": 75e9}
 _READ_RATE = {"memory": 10e9, "disk": 1.5e9, "stream": 1.5e9, "dask": 1e9}
 
 
@@ -34,7 +34,7 @@ def truncation_pays(size: int, count: int) -> bool:
 
 def _truncated_seconds(size: int, count: int) -> float:
     block = block_size(count, 10)
-    return 10 * (2 * size**2 * block / _FLOPS["double"] + _step_seconds(size, block))
+    return 16 * (2 * size**2 * block / _FLOPS["double"] + _step_seconds(size, block))
 
 
 def _lapack_seconds(size: int, count: int) -> float:
@@ -76,15 +76,16 @@ class Job:
             self.passes(solver) * n * self.data.row_bytes / _READ_RATE[self.data.home] / threads
         )
         if solver == "covariance_eigh":
-            work = n * d * d / flops
+            is_bytes = self.data.dtype.itemsize == 1 and fill is None
+            work = n * d * d / (_FLOPS["fast"] * threads if is_bytes else flops)
             if fill is not None:
                 work = min(
-                    2 * work, n * (fill * d) ** 2 * (0.6e-9 if d < 1000 else 1.5e-9) / threads
+                    2 * work, n * (fill * d) ** 2 * (0.7e-9 if d <= 1000 else 2e-9) / threads
                 )
-            return reading + work + d * d * 6e-9 + _eigen_seconds(d, k)
+            return reading + work + d * d * 12e-9 + _eigen_seconds(d, k)
         if solver == "gram":
             work = (n * n * d + 2 * n * d * k) / flops + n * d * (1e-9 if fill else 3e-10)
-            return reading + work + n * n * 6e-9 + _eigen_seconds(n, k) + 4 * d * k * k / flops
+            return reading + work + n * n * 12e-9 + _eigen_seconds(n, k) + 4 * d * k * k / flops
         if solver == "randomized":
             work = 4 * n * d * self.block * (1.15 if fill is None else 6 * fill) / flops
             return reading + KRYLOV_STEPS * (work + _step_seconds(d, self.block))

@@ -1,0 +1,90 @@
+"""The planner's decisions, from descriptions alone."""
+
+import re
+
+import numpy as np
+import pytest
+
+from fastpca._backends import Status
+from fastpca._planner.choose import plan_fit
+from fastpca._planner.placement import Resources
+from fastpca._values.description import Description
+from fastpca._values.options import Options, parse_bytes
+
+
+@pytest.fixture(autouse=True)
+def no_backend_in_the_environment(monkeypatch):
+    monkeypatch.delenv("FASTPCA_BACKEND", raising=False)
+
+
+def plan(rows, width, k, dtype="f4", *, budget=10**10, working=("numba", "dask"), **more):
+    facts = {name: more.pop(name) for name in ("home", "density", "has_panels") if name in more}
+    data = Description(
+        rows, width, np.dtype(dtype), **{"home": "memory", "has_panels": True} | facts
+    )
+    resources = Resources(
+        budget, 2, lambda name: Status(name in ("numpy", *working), "it is absent")
+    )
+    return plan_fit(data, Options(k, **more), resources)
+
+
+@pytest.mark.parametrize(
+    ("job", "more", "expected"),
+    [
+        ((150, 4, 2, "f8"), {}, "covariance_eigh double numpy"),
+        ((150, 4, 2), {}, "covariance_eigh double numpy"),
+        ((8_000_000, 16, 4), {}, "covariance_eigh single numba"),
+        ((8_000_000, 16, 4), {"precision": "double"}, "covariance_eigh double numba"),
+        ((8_000_000, 16, 4), {"precision": "fast"}, "covariance_eigh single numba"),
+        ((8_000_000, 16, 4), {"working": ()}, "covariance_eigh single numpy"),
+        ((8_000_000, 16, 4), {"budget": 10**8}, "covariance_eigh single numpy"),
+        ((200_000, 768, 64), {}, "covariance_eigh single numba"),
+        ((200_000, 768, 64), {"precision": "fast"}, "covariance_eigh fast numba"),
+        ((200_000, 768, 64), {"precision": "fast", "working": ()}, "covariance_eigh single numpy"),
+        ((5000, 768, 64), {"precision": "fast"}, "covariance_eigh single numba"),
+        ((50_257, 768, 256), {}, "covariance_eigh single numba"),
+        ((200_000, 784, 50, "u1"), {}, "covariance_eigh double numba"),
+        ((200_000, 784, 10, "u1"), {}, "covariance_eigh double numba"),
+        ((20_000, 4096, 50), {}, "randomized single numba"),
+        ((20_000, 4096, None), {}, "covariance_eigh single numba"),
+        ((None, 4096, 50), {"home": "stream"}, "covariance_eigh single numba"),
+        ((500, 65_536, 20), {}, "gram single numba"),
+        ((500, 65_536, 20), {"home": "disk", "has_panels": False}, "randomized single numba"),
+        ((200_000, 2000, 50), {"density": 0.065}, "randomized single numba"),
+        ((200_000, 200, 50), {"density": 0.065}, "covariance_eigh double numba"),
+        ((4_000_000, 256, 32), {"home": "disk"}, "covariance_eigh single numba"),
+        ((4_000_000, 256, 32), {"home": "dask"}, "covariance_eigh single dask"),
+        ((2_000_000, 768, 64), {"working": ("numba", "cupy")}, "covariance_eigh single cupy"),
+        ((8_000_000, 16, 4), {"working": ("numba", "cupy")}, "covariance_eigh single numba"),
+    ],
+)
+def test_decisions(job, more, expected):
+    found = plan(*job, **more)
+    assert f"{found.solver} {found.products} {found.backend}" == expected
+
+
+def test_memory_does_not_grow_with_the_rows():
+    assert len({plan(rows, 256, 8, home="disk").peak_bytes for rows in (10**6, 10**9)}) == 1
+
+
+def test_a_tight_budget_changes_the_solver_and_says_why():
+    found = plan(100_000, 2000, 200, home="disk", budget=120 * 10**6)
+    assert found.solver == "randomized"
+    assert "covariance_eigh would need" in found.reason
+    assert found.peak_bytes <= 120 * 10**6
+
+
+def test_a_refusal_names_a_limit_that_is_enough():
+    with pytest.raises(MemoryError, match="raise memory_limit") as refusal:
+        plan(100_000, 30_000, None, budget=10**9)
+    enough = parse_bytes(re.search(r"\) to (.+?B)", str(refusal.value))[1])
+    assert plan(100_000, 30_000, None, budget=enough).peak_bytes <= enough
+
+
+def test_an_explicit_backend_is_honoured_or_refused(monkeypatch):
+    assert plan(150, 4, 2, backend="numba").backend == "numba"
+    with pytest.raises(ValueError, match="backend='cupy' cannot run here: it is absent"):
+        plan(150, 4, 2, backend="cupy")
+    monkeypatch.setenv("FASTPCA_BACKEND", "dask")
+    assert plan(150, 4, 2).backend == "dask"
+    assert plan(150, 4, 2, backend="numpy").backend == "numpy"
