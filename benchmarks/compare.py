@@ -45,6 +45,7 @@ def _fits(name, repeats):
         f"{ours.seconds:.3g}, {worst_error(ours.result, exact):.0e}",
         f"{peer} {laps[peer].seconds:.3g}, {worst_error(laps[peer].result, exact):.0e}",
         f"**{speedup:.2f}x**",
+        f"{laps['scikit-learn'].seconds / ours.seconds:.2f}x",
         f"{laps[peer].seconds / laps['numpy'].seconds:.2f}x",
         f"{ours.seconds / floor(X, workload.k, plan):.2f}",
     )
@@ -88,7 +89,7 @@ def main(names, repeats, chart):
     click.echo(f"BLAS {kernels}: sgemm {rate / 1e9:.0f} GFLOP/s; reads {bandwidth / 1e9:.1f} GB/s")
     _header(
         *("Workload", "n x d, k, dtype", "fastpca: s, error", "Fastest peer: s, error"),
-        *("Speed-up", "NumPy backend's", "Time / floor"),
+        *("Speed-up", "Over scikit-learn", "NumPy backend's speed-up", "Time / floor"),
     )
     speedups = {name: _fits(name, repeats) for name in names or _ALL}
     _header("Workload", "`transform`, s", "Speed-up", "`inverse_transform`, s", "Speed-up")

@@ -73,8 +73,7 @@ def fit(
             checkpoints.append(Path(f"{checkpoint}.{passes}" if passes else checkpoint))
         matrix = _matrix(source, options, plan, weights, checkpoints[-1] if checkpoints else None)
         try:
-            # On small matrices, BLAS's threads cost more to wake than they save.
-            with serial_blas(when=plan.threads > 1 and data.rereadable and data.width < 512):
+            with serial_blas(when=_blas_threads_hurt(plan, data)):
                 spectrum = SOLVERS[plan.solver](matrix, plan)
         except Overflow:
             if plan.products == "double" or not data.rereadable:
@@ -152,6 +151,12 @@ def _matrix(
         weights=weights,
         checkpoint=checkpoint,
     )
+
+
+def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
+    """On small matrices they save nothing, and then spin on the cores that the next pass needs."""
+    side = data.rows if plan.solver == "gram" else data.width
+    return plan.threads > 1 and data.rereadable and (side or 0) <= 1024
 
 
 def _check_resumable(

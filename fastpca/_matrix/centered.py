@@ -104,7 +104,8 @@ class CenteredMatrix:
         with self._pass(transposed=True) as tick:
             combined = np.concatenate(self.executor.map(task, *self._panel_parts(), tick))
         add_outer(combined, -remainder, mixes.sum(axis=1))
-        combined /= columns.scale[:, None]
+        if self.options.scale is not None:
+            combined /= columns.scale[:, None]
         return combined.T
 
     def _shift(self) -> tuple[Array, Array]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fastpca._backends.threads import serial_blas
 from fastpca._matrix.centered import CenteredMatrix
 from fastpca._solvers.symmetric import spectrum_of
 from fastpca._values.linalg import orthonormal
@@ -11,13 +10,10 @@ from fastpca._values.spectrum import Spectrum
 
 
 def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
-    gram = matrix.gram()
-    with serial_blas(when=len(gram) < 1024):
-        spectrum = spectrum_of(
-            gram, matrix.columns, matrix.options, matrix.kernels, matrix.products
-        )
-        del gram
-        # Each component is the combination of the rows that an eigenvector gives.
-        if not (rank := spectrum.rank):
-            return spectrum._replace(vectors=np.zeros((0, matrix.width)))
-        return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))
+    spectrum = spectrum_of(
+        matrix.gram(), matrix.columns, matrix.options, matrix.kernels, matrix.products
+    )
+    if not (rank := spectrum.rank):
+        return spectrum._replace(vectors=np.zeros((0, matrix.width)))
+    # Each component is the combination of the rows that an eigenvector gives.
+    return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))

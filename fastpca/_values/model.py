@@ -58,7 +58,9 @@ class Model:
         spacing = float(np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps)
         mean, total = columns.moments.mean, float(columns.variance.sum())
         rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
-        negligible = components**2 @ np.where(columns.variance > 0, rounding, 0)
+        rounding[columns.variance == 0] = 0
+        # Not through BLAS, whose threads take longer to wake than this does, and then spin.
+        negligible = np.einsum("ij,ij,j->i", components, components, rounding)
         in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
         single = is_single(data.dtype) and in_range and not double
         return cls(

@@ -51,9 +51,9 @@ class NumbaKernels(NumpyKernels):
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
         project, pieces = DenseProjector(mixes, np.zeros_like(mixes[0])), []
         for values, shift, _ in panels:
-            pieces.append(np.empty((len(shift), mixes.shape[1])))
+            pieces.append(np.empty((len(shift), mixes.shape[1]), mixes.dtype))
             project(dense(values), shift.astype(mixes.dtype), pieces[-1], by_row=True)
-        return np.concatenate(pieces)
+        return np.concatenate(pieces, dtype=np.float64)
 
     def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:
         shift = padded_vector(affine.shift)
