@@ -90,11 +90,8 @@ class Threads(_Fit):
     def setup(self, threads):
         if threads > cores():
             raise NotImplementedError
-        self.limit = threadpool_limits(threads)
+        threadpool_limits(threads)  # Each case has a process to itself.
         self.prepare(WORKLOADS["descriptors"], "auto")
-
-    def teardown(self, threads):
-        self.limit.restore_original_limits()
 
 
 class Projection:

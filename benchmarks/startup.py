@@ -2,11 +2,10 @@
 
 from .workloads import cases
 
-_FIRST_CALL = """
-import numpy as np
-from fastpca import PCA
-PCA(4, backend="numba").fit(np.random.default_rng(0).random((20_000, 64), "float32"))
-"""
+_FIRST_CALL = (
+    "import numpy; from fastpca import PCA; "
+    "PCA(4, backend='numba').fit(numpy.random.default_rng(0).random((20_000, 64), 'float32'))"
+)
 _CACHES = {
     "warm": f"import subprocess, sys; subprocess.run([sys.executable, '-c', {_FIRST_CALL!r}])",
     "cold": (
