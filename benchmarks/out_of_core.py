@@ -22,12 +22,12 @@ from fastpca._sinks import write_blocks
 from fastpca._sources.base import Labelled
 from fastpca._system.atomic import replacing
 
-from .workloads import _STORE, SMOKE, cases
+from .workloads import DATA_FOLDER, SMOKE, cases
 
 ROWS, WIDTH, K = (2_000, 40, 32) if SMOKE else (4_000_000, 256, 32)
 PARQUET_ROWS, PARQUET_FILES = ROWS // 4, 8
 REPEATS = 1 if SMOKE else 5
-STORE = Path(gettempdir(), "fastpca-smoke") if SMOKE else _STORE
+STORE = Path(gettempdir(), "fastpca-smoke") if SMOKE else DATA_FOLDER
 
 
 def stored(name, write):

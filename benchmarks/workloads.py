@@ -14,7 +14,9 @@ from fastpca._system.atomic import replacing
 SMOKE = bool(os.environ.get("FASTPCA_BENCH_SMOKE"))
 """Run a few cases on tiny data, only to show that the benchmarks work."""
 
-_STORE = Path(os.environ.get("FASTPCA_BENCH_DATA", Path(__file__).parents[1] / ".asv" / "data"))
+DATA_FOLDER = Path(
+    os.environ.get("FASTPCA_BENCH_DATA", Path(__file__).parents[1] / ".asv" / "data")
+)
 
 
 def cases(names):
@@ -57,9 +59,9 @@ class Workload(NamedTuple):
         return np.load(self._stored(f"-exact{self.k}.npy", write))
 
     def _stored(self, suffix, write):
-        path = _STORE / f"{self.rows}x{self.width}-{self.dtype}-{self.layout}{suffix}"
+        path = DATA_FOLDER / f"{self.rows}x{self.width}-{self.dtype}-{self.layout}{suffix}"
         if not path.exists():
-            _STORE.mkdir(parents=True, exist_ok=True)
+            DATA_FOLDER.mkdir(parents=True, exist_ok=True)
             with replacing(path) as scratch:
                 write(scratch)
         return path
