@@ -4,6 +4,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# For the processes that the tests start: idle BLAS threads would spin on each other's cores, and
+# without bytecode each would compile the libraries again.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

@@ -43,9 +43,7 @@ MB = 10**6
 
 def growth(folder, work, imports="from fastpca import PCA, load, scan", threads=1):
     script = MEASURED.format(imports=imports, work=work)
-    # Compiling the libraries again for each case would take most of the time.
-    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
-    environment = os.environ | cached | {"OPENBLAS_NUM_THREADS": str(threads)}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": str(threads)}
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=folder, env=environment, capture_output=True
     )
