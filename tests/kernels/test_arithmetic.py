@@ -6,6 +6,7 @@ from scipy import sparse
 
 from fastpca._backends import load_kernels
 from fastpca._backends.base import Block, Panel
+from fastpca._backends.numba import amx
 from fastpca._values.errors import NotFinite
 from fastpca._values.model import Affine
 
@@ -91,6 +92,23 @@ def test_extreme_bytes_neither_overflow_nor_cancel(kernels, dtype):
     X[7] += np.array([1, -1, 0]).astype(dtype)
     expected = np.array([[1, -1, 0], [-1, 1, 0], [0, 0, 0]]) * (1 - 1 / rows)
     assert_close(moments(kernels, X, "double").spread, expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "products"),
+    [("uint8", "C", "double"), ("int8", "F", "double"), ("float32", "C", "fast")],
+)
+def test_amx_gives_the_bits_of_the_vector_instructions(monkeypatch, dtype, layout, products):
+    if not amx.serves(128):
+        pytest.skip("This processor has no AMX")
+    for shape in [(3, 128), (1700, 129), (3300, 145), (1601, 177)]:
+        X = LAYOUTS[layout](rows_of(shape, dtype))
+        found = moments(load_kernels("numba"), X, products).spread
+        with monkeypatch.context() as patch:
+            patch.setattr(amx, "serves", lambda width: False)
+            np.testing.assert_array_equal(found, moments(load_kernels("numba"), X, products).spread)
+        if products == "double":
+            assert_close(found, scatter_of(X), 1e-13)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from llvmlite import ir
 
+from fastpca._backends.numba import simd
 from fastpca._backends.numba.processor import target
 
 AVX2 = "+sse2,+avx,+avx2,+fma,+f16c"
@@ -73,6 +75,14 @@ def test_the_cache_is_shared_and_survives_damage(tmp_path):
     for file in tmp_path.rglob("*.nbc"):
         file.write_bytes(file.read_bytes()[:100])
     assert "data loaded" not in output(start(FIT, **environment))
+
+
+def test_scratch_memory_is_not_cleared():
+    """LLVM would turn that into a store for each byte, and take minutes over them."""
+    function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "kernel")
+    simd.builder.set(ir.IRBuilder(function.append_basic_block()))
+    simd.scratch((256, 16), "int32")
+    assert [each.opname for each in function.blocks[0].instructions] == ["alloca", "ptrtoint"]
 
 
 def test_with_nowhere_to_cache():

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastpca._backends.base import Block
 from fastpca._backends.fold import Fold, fits_float32
-from fastpca._backends.numba import csr, scatter
+from fastpca._backends.numba import amx, csr, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
 from fastpca._values.moments import Form, Moments
@@ -83,7 +83,8 @@ class RoundedFold(FloatFold):
 
     def _add(self, piece: Block, shift: Array, by_row: bool = False) -> None:
         buffers = self._totals, self._factors, self._strips, self._cross
-        scatter.add_rounded(*piece, shift, *buffers, self._advance(piece), *self._integers)
+        before, on_amx = self._advance(piece), amx.serves(self.width)
+        scatter.add_rounded(*piece, shift, *buffers, before, *self._integers, on_amx=on_amx)
 
 
 class ByteFold(FloatFold):
@@ -99,8 +100,9 @@ class ByteFold(FloatFold):
         """Nothing is rounded, so the shift can stay where it is."""
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
+        buffers = self._totals, self._strips, self._column_sums, self._cross
         for piece, _ in readable(values):
-            scatter.add_bytes(piece, self._totals, self._strips, self._column_sums, self._cross)
+            scatter.add_bytes(piece, *buffers, on_amx=amx.serves(self.width))
 
     def moments(self) -> Moments:
         self.squares[:] = self.cross().diagonal()[: self.width]

@@ -21,6 +21,7 @@ class Target(NamedTuple):
     """The intrinsic that adds products of bytes, in fours, to int32 sums."""
     quad_bias: int = 128
     """What makes its first bytes unsigned, as x86 needs them. Its second ones are signed."""
+    has_amx: bool = False
 
     def lanes(self, dtype: Any) -> int:
         return self.vector_bytes // np.dtype(dtype).itemsize
@@ -29,7 +30,8 @@ class Target(NamedTuple):
 def target_for(features: set[str]) -> Target:
     if {"avx512f", "avx512bw", "avx512vl"} <= features:
         quads = "llvm.x86.avx512.vpdpbusd.512" if "avx512vnni" in features else None
-        return Target(64, 8, 3, True, "llvm.x86.avx512.pmaddw.d.512", quads)
+        amx = {"avx512vnni", "amx-tile", "amx-int8"} <= features
+        return Target(64, 8, 3, True, "llvm.x86.avx512.pmaddw.d.512", quads, has_amx=amx)
     if {"avx2", "fma", "f16c"} <= features:
         quads = "llvm.x86.avx512.vpdpbusd.256" if "avxvnni" in features else None
         return Target(32, 4, 3, True, "llvm.x86.avx2.pmadd.wd", quads)

@@ -1,10 +1,11 @@
 """Kernels that shift, sum, pack and multiply dense rows, in one read of them."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
 from fastpca._backends.fold import GOLDEN
+from fastpca._backends.numba import amx
 from fastpca._backends.numba.compiler import kernel
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
@@ -25,6 +26,7 @@ from fastpca._backends.numba.strips import put, runs, shifted_squares, squares
 from fastpca._backends.numba.tiles import (
     Lookahead,
     Product,
+    Sums,
     down_columns,
     pair_product,
     quad_product,
@@ -84,24 +86,19 @@ def _dot(a: list[Value], b: list[Value]) -> Value:
     return total
 
 
-def _add_products(
-    values: View,
-    start: Value,
-    rows: Value,
-    strips: View,
-    steps: Value,
-    cross: View,
-    product: Product,
-    add: Callable[[Value, Value, Value], None],
-) -> None:
-    """Hand the upper triangle of stripsᵀ·strips to `add`, while the next rows are fetched."""
-    width, lanes = values.shape[1], target().lanes(strips.dtype)
-    coming = values.window((start + rows, 0), (rows, width))
+def _next_run(values: View, start: Value, rows: Value) -> View:
+    return values.window((start + rows, 0), (rows, values.shape[1]))
+
+
+def _upper_products(
+    strips: View, steps: Value, cross: View, coming: View, product: Product
+) -> Iterator[Sums]:
+    """Yield the upper triangle of stripsᵀ·strips, while `cross` and `coming` rows are fetched."""
+    width, lanes = coming.shape[1], target().lanes(strips.dtype)
     ahead = Lookahead(coming, steps * ((tile_count(width, width, lanes) + 1) // 2))
     for tile in tiles(width, width, lanes, upper=True):
         tile.prefetch(cross, lanes)
-        for place in tile.multiply(down_columns(strips, tile.row, steps), strips, product, ahead):
-            add(*place)
+        yield from tile.multiply(down_columns(strips, tile.row, steps), strips, product, ahead)
 
 
 @kernel
@@ -130,11 +127,9 @@ def add_floats(
         _fill_factors(factors, weights, start, rows, gain)
         _pack(values, start, rows, shift, factors, totals, strips, unscale, by_row)
         if strips is not None and cross is not None:
-
-            def add(row: Value, column: Value, sums: Value, unscale: Value = unscale) -> None:
+            coming = _next_run(values, start, rows)
+            for row, column, sums in _upper_products(strips, rows, cross, coming, multiply_add):
                 cross.add((row, column), sums, unscale)
-
-            _add_products(values, start, rows, strips, rows, cross, multiply_add, add)
 
 
 def _word(rows: list[Value]) -> Value:
@@ -147,28 +142,26 @@ def _word(rows: list[Value]) -> Value:
 
 
 def _add_integer_products(
-    values: View,
-    start: Value,
-    rows: Value,
     words: View,
     per_word: int,
     column_sums: View,
     units: View | None,
     cross: View,
+    coming: View,
+    on_amx: bool,
 ) -> None:
     """Add the products of packed integers, each of which stands for its column's unit."""
-
-    def add(row: Value, column: Value, sums: Value) -> None:
-        if per_word == 4:
-            sums -= column_sums[row] * target().quad_bias
+    steps, bias = (coming.shape[0] + per_word - 1) // per_word, 0
+    if per_word == 2:
+        products = _upper_products(words, steps, cross, coming, pair_product)
+    elif on_amx:
+        products = amx.upper_products(words, steps, cross, coming)
+    else:
+        products = _upper_products(words, steps, cross, coming, quad_product)
+        bias = target().quad_bias
+    for row, column, sums in products:
         times = None if units is None else units.load(column, sums.lanes) * units[row]
-        cross.add((row, column), sums, times)
-
-    product, steps = (
-        quad_product if per_word == 4 else pair_product,
-        (rows + per_word - 1) // per_word,
-    )
-    _add_products(values, start, rows, words, steps, cross, product, add)
+        cross.add((row, column), sums - column_sums[row] * bias, times)
 
 
 def rows_per_word() -> int:
@@ -176,7 +169,9 @@ def rows_per_word() -> int:
 
 
 @kernel
-def add_bytes(values: View, totals: View, words: View, column_sums: View, cross: View) -> None:
+def add_bytes(
+    values: View, totals: View, words: View, column_sums: View, cross: View, *, on_amx: bool
+) -> None:
     """Add int8 rows, or uint8 rows less 128, exactly. The squares are the diagonal of `cross`."""
     lanes, per_word = target().lanes(np.int32), rows_per_word()
     middle = 128 if values.dtype.kind == "u" else 0
@@ -193,7 +188,8 @@ def add_bytes(values: View, totals: View, words: View, column_sums: View, cross:
             column_sums.add(column, sum(signed[1:], signed[0]))
         for column in loop(0, values.shape[1], lanes):
             totals.add((SUMS, column), column_sums.load(column, lanes))
-        _add_integer_products(values, start, rows, words, per_word, column_sums, None, cross)
+        coming = _next_run(values, start, rows)
+        _add_integer_products(words, per_word, column_sums, None, cross, coming, on_amx)
 
 
 @kernel
@@ -210,6 +206,8 @@ def add_rounded(
     column_sums: View,
     units: View,
     noise: View,
+    *,
+    on_amx: bool,
 ) -> None:
     """Like `add_floats`, but multiply the rows as integers of 8 bits or, if they need it, 12."""
     one = constant(1, np.float64)
@@ -222,9 +220,8 @@ def add_rounded(
             with when(chosen):
                 seed = (rows_before + start) // ROUNDED_DEPTH
                 _round(strips, rows, per_word, most, noise, seed, words, column_sums, units)
-                _add_integer_products(
-                    values, start, rows, words, per_word, column_sums, units, cross
-                )
+                coming = _next_run(values, start, rows)
+                _add_integer_products(words, per_word, column_sums, units, cross, coming, on_amx)
 
 
 def _find_peaks(strips: View, rows: Value, width: Value, peaks: View) -> Value:

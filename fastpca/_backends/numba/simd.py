@@ -159,6 +159,15 @@ def instruction(name: str, result: Value, *arguments: Value) -> Value:
     return Value(_call(name, result.code.type, *(value.code for value in arguments)), result.dtype)
 
 
+def command(name: str, *arguments: Value) -> None:
+    """Call an intrinsic that returns nothing."""
+    _call(name, ir.VoidType(), *(value.code for value in arguments))
+
+
+def pointer(address: Value) -> Value:
+    return Value(builder.get().inttoptr(address.code, cgutils.voidptr_t), address.dtype)
+
+
 def math(name: str, *operands: Any) -> Value:
     """Apply one of LLVM's own functions, such as "sqrt", to each lane."""
     first, *_ = values = _alike(*operands)
@@ -171,8 +180,8 @@ def multiply_add(a: Any, b: Any, total: Any) -> Value:
 
 def prefetch(address: Value, level: int) -> None:
     """Ask for a line to be brought into the level 1 or 2 cache. Any address is safe."""
-    pointer = builder.get().inttoptr(address.code, cgutils.voidptr_t)
-    _call("llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(4 - level), _I32(1))
+    hints = (constant(hint, np.int32) for hint in (0, 4 - level, 1))
+    command("llvm.prefetch.p0", pointer(address), *hints)
 
 
 class Variable:
@@ -243,6 +252,18 @@ class View:
         """Add in the array's own precision."""
         value, old = value.astype(self.dtype), self.load(index, value.lanes)
         self[index] = old + value if times is None else multiply_add(value, times, old)
+
+
+def scratch(shape: tuple[int, ...], dtype: Any) -> View:
+    """Return an array on the stack, aligned to a cache line and not cleared."""
+    like = np.empty(shape, dtype)
+    # Numba's alloca_once would clear it, byte by byte, and that takes LLVM minutes to compile.
+    with builder.get().goto_entry_block():
+        slot = builder.get().alloca(ir.ArrayType(ir.IntType(8), like.nbytes))
+    slot.align = 64
+    base = Value(builder.get().ptrtoint(slot, ir.IntType(64)), np.dtype(np.int64))
+    sizes, strides = ([constant(each) for each in row] for row in (shape, like.strides))
+    return View(base, like.dtype, sizes, strides, len(shape) - 1)
 
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:

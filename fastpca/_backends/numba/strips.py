@@ -95,10 +95,10 @@ def squares(
                 for i, vector in enumerate(square):
                     vector.value = read(minimum(line + i, lines - 1), along, mask)
             vectors = [vector.value for vector in square]
-            yield (line, along, vectors) if by_rows else (along, line, _transposed(vectors))
+            yield (line, along, vectors) if by_rows else (along, line, transposed(vectors))
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
+def transposed(vectors: list[Value]) -> list[Value]:
     """Interleave the two halves, log₂ times over."""
     lanes, half = len(vectors), len(vectors) // 2
     zipped = np.arange(2 * lanes).reshape(2, lanes).T.reshape(2, lanes)
