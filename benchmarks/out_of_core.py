@@ -20,9 +20,8 @@ from fastpca._bench.race import race, worst_error
 from fastpca._bench.synthetic import dense_blocks
 from fastpca._sinks import write_blocks
 from fastpca._sources.base import Labelled
-from fastpca._system.atomic import replacing
 
-from .workloads import DATA_FOLDER, SMOKE, cases
+from .workloads import DATA_FOLDER, SMOKE, cases, written_once
 
 ROWS, WIDTH, K = (2_000, 40, 32) if SMOKE else (4_000_000, 256, 32)
 PARQUET_ROWS, PARQUET_FILES = ROWS // 4, 8
@@ -31,12 +30,7 @@ STORE = Path(gettempdir(), "fastpca-smoke") if SMOKE else DATA_FOLDER
 
 
 def stored(name, write):
-    """Return a file that is written once, and then kept."""
-    if not (path := STORE / f"streamed-{ROWS}x{WIDTH}{name}").exists():
-        STORE.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            write(scratch)
-    return path
+    return written_once(STORE / f"streamed-{ROWS}x{WIDTH}{name}", write)
 
 
 def npy_file():

@@ -24,6 +24,15 @@ def cases(names):
     return list(names)[: 1 if SMOKE else None]
 
 
+def written_once(path, write):
+    """Return a file that is written the first time, and then kept."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            write(scratch)
+    return path
+
+
 class Workload(NamedTuple):
     rows: int
     width: int
@@ -59,12 +68,8 @@ class Workload(NamedTuple):
         return np.load(self._stored(f"-exact{self.k}.npy", write))
 
     def _stored(self, suffix, write):
-        path = DATA_FOLDER / f"{self.rows}x{self.width}-{self.dtype}-{self.layout}{suffix}"
-        if not path.exists():
-            DATA_FOLDER.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as scratch:
-                write(scratch)
-        return path
+        name = f"{self.rows}x{self.width}-{self.dtype}-{self.layout}{suffix}"
+        return written_once(DATA_FOLDER / name, write)
 
 
 WORKLOADS = {
