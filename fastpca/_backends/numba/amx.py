@@ -26,7 +26,7 @@ from fastpca._backends.numba.strips import LINE, transposed
 from fastpca._backends.numba.tiles import Lookahead, Sums
 
 _SIDE = 16
-_MOST_STEPS = 256
+MOST_STEPS = 256
 """The rows of words that a strip may have."""
 
 _LEAST_WIDTH = 64
@@ -55,7 +55,7 @@ def _permitted() -> bool:
 def upper_products(words: View, steps: Value, cross: View, coming: View) -> Iterator[Sums]:
     """Yield the upper triangle of wordsᵀ·words, while `cross` and the `coming` rows are fetched."""
     strips, fetches = words.shape[0], 4
-    left, sums = scratch((2, _MOST_STEPS, _SIDE), np.int32), scratch((4, _SIDE, _SIDE), np.int32)
+    left, sums = scratch((2, MOST_STEPS, _SIDE), np.int32), scratch((4, _SIDE, _SIDE), np.int32)
     ahead = Lookahead(coming, strips * strips * steps * fetches // (8 * _SIDE))
     _configure()
     for top in loop(0, strips, 2):

@@ -90,6 +90,9 @@ class RoundedFold(FloatFold):
 class ByteFold(FloatFold):
     """The scatter of unweighted dense bytes. Its sums are integers, exact in float64."""
 
+    depth = amx.MOST_STEPS
+    """In words of several rows each. Any more would overrun AMX's scratch memory."""
+
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
         self.shift[:] = 0 if given.kind == "i" else 128
