@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpca._backends.numba.processor import target
 from fastpca._bench.race import race
-from fastpca._planner.costs import block_size
+from fastpca._backends.rates import block_size
 from fastpca._system.machine import cores
 
 

@@ -1,56 +1,95 @@
 """How well a model explains data: the projection error, and probabilistic PCA."""
 
-from collections.abc import Iterator
+import operator
+from functools import partial
 
 import numpy as np
 
-from fastpca._backends.fold import dense
-from fastpca._matrix import gaps
+from fastpca._backends.base import Kernels, Projector
+from fastpca._matrix.reader import Blocks, RowMap
+from fastpca._matrix.runner import Runner
 from fastpca._sources.base import Source
-from fastpca._transform import to_host
+from fastpca._transform import map_runner
+from fastpca._values.errors import NotFinite
 from fastpca._values.model import Model
 from fastpca._values.options import Options
-from fastpca._values.types import Array
+from fastpca._values.types import Array, Dense, Values
 
-_BLOCK_ENTRIES = 1 << 18
-
-
-def _split(model: Model, source: Source, options: Options) -> Iterator[tuple[Array, Array]]:
-    """Yield, block by block, the plain scores and the squared length of what they leave out."""
-    components = model.components.astype(np.float64)
-    for part in source.local_parts():
-        start = 0
-        for block in part.blocks(max(16, _BLOCK_ENTRIES // model.width)):
-            values = dense(to_host(block))
-            if found := gaps.first_unusable(values, gaps_allowed=options.missing != "error"):
-                row, column, value = found
-                place = part.name_row(start + row)
-                raise ValueError(gaps.describe(value, place, column, model.names))
-            if options.missing == "mean":
-                values = gaps.filled(values, model.mean)
-            rows = (values - model.center) / model.scale
-            scores = rows @ components.T
-            rows -= scores @ components
-            start += len(rows)
-            yield scores, np.einsum("ij,ij->i", rows, rows)
+_WORKING_BYTES = 8 << 20
 
 
 def reconstruction_error(model: Model, source: Source, options: Options) -> float:
-    lost = kept = 0.0
-    for scores, left_out in _split(model, source, options):
-        lost, kept = lost + np.nansum(left_out), kept + np.nansum(scores**2)
+    # In the first column, what the components leave out; in the second, what they keep.
+    along, across = np.tile([0.0, 1.0], (model.count, 1)), np.array([1.0, 0.0])
+    lost, kept, _ = _totals(_runner(model, source, options), squares(model, along, across))
     return float(lost / (lost + kept)) if lost else 0.0
 
 
 def log_likelihoods(model: Model, source: Source, options: Options) -> Array:
+    distances, constant = _density(model)
+    return -(_runner(model, source, options).collect(distances)[:, 0] + constant) / 2
+
+
+def mean_log_likelihood(model: Model, source: Source, options: Options) -> float:
+    distances, constant = _density(model)
+    total, rows = _totals(_runner(model, source, options), distances)
+    return float(-(total / rows + constant) / 2) if rows else np.nan
+
+
+def squares(model: Model, along: Array, across: Array) -> RowMap:
+    """Map a row to scores² @ along + across·(the squared length of what the scores leave out)."""
+    return RowMap(partial(_squarer, model, along, across), len(across), np.dtype(np.float64))
+
+
+def _squarer(model: Model, along: Array, across: Array, kernels: Kernels) -> Projector:
+    algebra, prepared = kernels.algebra, []
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def square(values: Values, out: Dense | None) -> Dense:
+        with algebra.active(beside=values):
+            if not prepared:
+                spread = np.tile(across, (model.width, 1))
+                arrays = model.center, model.scale, model.components.astype(float), along, spread
+                prepared.extend(map(algebra.place, arrays))
+            center, scale, components, of_scores, of_rest = prepared
+            out = algebra.empty(values.shape[0], len(across)) if out is None else out
+            for span, rows in algebra.shifted(values, center):
+                rows /= scale
+                scores = rows @ components.T
+                rows -= scores @ components
+                rows *= rows
+                out[span] = (scores * scores) @ of_scores + rows @ of_rest
+        return out
+
+    return square
+
+
+def _runner(model: Model, source: Source, options: Options) -> Runner:
+    return map_runner(source, options, max(1, model.count), means=model.mean, held=_WORKING_BYTES)
+
+
+def _totals(runner: Runner, rowmap: RowMap) -> Array:
+    """Return the sums of the rows' results, and then the number of rows."""
+    return runner.reduce(partial(_summed, rowmap), operator.add)
+
+
+def _summed(rowmap: RowMap, blocks: Blocks) -> Array:
+    apply, totals = rowmap.prepare(blocks.kernels), np.zeros(rowmap.width + 1)
+    for values, _ in blocks:
+        results = blocks.kernels.algebra.fetch(apply(values, None))
+        totals += np.append(results.sum(axis=0), len(results))
+        if not np.isfinite(totals).all():
+            raise NotFinite
+    return totals
+
+
+def _density(model: Model) -> tuple[RowMap, float]:
+    """Return the two terms of -2 log p: each row's squared distance, and a constant."""
     variances, noise = _variances(model)
     constant = model.width * np.log(2 * np.pi) + np.log(variances).sum()
     constant += (model.width - model.count) * np.log(noise) + 2 * np.log(model.scale).sum()
-    distances = [
-        scores**2 @ (1 / variances) + (left_out / noise if model.count < model.width else 0)
-        for scores, left_out in _split(model, source, options)
-    ]
-    return -(np.concatenate([[], *distances]) + constant) / 2
+    across = np.array([1 / noise if model.count < model.width else 0])
+    return squares(model, 1 / variances[:, None], across), float(constant)
 
 
 def covariance(model: Model) -> Array:

@@ -1,11 +1,19 @@
-"""Kernel sets and executors, each imported only when it is used."""
+"""A backend is kernels, a loader and an executor. Each is imported only when it is used."""
 
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib import import_module
 from typing import NamedTuple
 
-from fastpca._backends.base import Kernels
+from fastpca._backends.algebra import HOST, Algebra
+from fastpca._backends.base import Executor, Kernels
+from fastpca._backends.loader import Kept, Loader
 from fastpca._backends.numpy import NumpyKernels
+from fastpca._backends.rates import Rates
+from fastpca._backends.threads import Threads
+from fastpca._values.description import Description
+from fastpca._values.errors import BackendError
+from fastpca._values.plan import Plan
 
 _NEEDS = {
     "numpy": ("numpy", "pip install numpy"),
@@ -39,18 +47,108 @@ def status(backend: str) -> Status:
         import_module(module)
     except Exception as error:  # A broken install can fail in any way.
         return Status(False, f"{module} cannot be imported ({error}). To install it: {fix}")
+    if backend == "numba" and import_module("numba").config.DISABLE_JIT:
+        return Status(False, "NUMBA_DISABLE_JIT is set, and the kernels must be compiled. Unset it")
     return Status(True)
 
 
 def backends() -> dict[str, Status]:
-    """Return each backend's name, with whether it is `available` here and the `reason` if not."""
+    """Say which backends work on this machine.
+
+    Returns
+    -------
+    dict of str to Status
+        For each backend's name, whether it is `available`, and the `reason` if not.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> fastpca.backends()["numpy"].available
+    True
+    """
     return {name: status(name) for name in (*_NEEDS, "cupy")}
 
 
+def require(backend: str, state: Status) -> None:
+    if not state:
+        raise BackendError(f"backend={backend!r} cannot run here: {state.reason}")
+
+
+def rates_of(kernels: str, executor: str, threads: int) -> Rates:
+    """Return what a set of kernels offers, and how quickly."""
+    if kernels == "cupy":
+        from fastpca._backends.cupy.rates import gpu_rates
+
+        return gpu_rates(threads, is_here=executor == "threads")
+    if kernels == "numba":
+        from fastpca._backends.numba.processor import target
+
+        return Rates(threads, rounds=bool(target().quad_product or target().pair_product))
+    return Rates(threads, rounds=False)
+
+
 def load_kernels(name: str) -> Kernels:
-    """Return kernels for the CPU. Those for a GPU are made for their data, by `_runtime`."""
+    """Return kernels for the CPU."""
     if name == "numba":
         from fastpca._backends.numba import NumbaKernels
 
         return NumbaKernels()
     return NumpyKernels()
+
+
+@dataclass(eq=False)
+class Backend:
+    """What carries out a plan. It pickles as the plan, so only Dask's workers need a GPU."""
+
+    plan: Plan
+    data: Description
+    kept: Kept | None = None
+    """Where a GPU may keep the data for later passes. Dask's workers keep nothing."""
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.plan.kernels == "cupy"
+
+    @cached_property
+    def kernels(self) -> Kernels:
+        if not self.on_gpu:
+            return load_kernels(self.plan.kernels)
+        require("cupy", status("cupy"))
+        from fastpca._backends.cupy.kernels import CupyKernels
+
+        return CupyKernels(self.data)
+
+    @cached_property
+    def loader(self) -> Loader:
+        if not self.on_gpu:
+            return Loader()
+        require("cupy", status("cupy"))
+        from fastpca._backends.cupy.loader import CupyLoader
+
+        if self.plan.executor == "dask":
+            return CupyLoader(self.data)
+        return CupyLoader(self.data, self.plan.threads, self.kept)
+
+    @cached_property
+    def executor(self) -> Executor:
+        if self.plan.executor != "dask":
+            return self.threads
+        from fastpca._backends.dask import Dask
+
+        return Dask(self.plan.threads)
+
+    @property
+    def threads(self) -> Threads:
+        """The executor for work that must be done in this process."""
+        if self.on_gpu:  # One thread drives the GPU, and the loader has others of its own.
+            return Threads(1)
+        # An iterator's producer may reuse its buffer, so only files are read ahead.
+        return Threads(self.plan.threads, prefetch=self.data.home == "disk")
+
+    @property
+    def algebra(self) -> Algebra:
+        """For the work between passes."""
+        return HOST if self.plan.executor == "dask" else self.kernels.algebra
+
+    def __reduce__(self) -> tuple[type, tuple[Plan, Description]]:
+        return Backend, (self.plan, self.data)

@@ -1,17 +1,17 @@
-"""The two halves of a backend: kernels do the arithmetic, and an executor spreads it out."""
+"""Kernels do the arithmetic on blocks, and an executor spreads it out."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from scipy import linalg
 
+from fastpca._backends.algebra import HOST, Algebra
 from fastpca._sources.base import Part
 from fastpca._system.progress import Tick
 from fastpca._values.model import Affine
 from fastpca._values.moments import Form, Moments
-from fastpca._values.types import Array, Products, Values
+from fastpca._values.types import Array, Dense, DType, Products, Values
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Panel(NamedTuple):
     weights: Array | None
 
 
-def work_dtype(products: Products) -> np.dtype[Any]:
+def work_dtype(products: Products) -> DType:
     return np.dtype(np.float64 if products == "double" else np.float32)
 
 
@@ -48,8 +48,8 @@ class Kernels(ABC):
     never written to. Instances hold no state, so they pickle.
     """
 
-    truncates = True
-    """Whether a few eigenpairs are found sooner by iterating on the host than by `eigenpairs`."""
+    algebra: Algebra = HOST
+    """For all other work, in the memory that holds the blocks."""
 
     @abstractmethod
     def moments(
@@ -58,8 +58,8 @@ class Kernels(ABC):
         """Return the blocks' moments, or raise `NotFinite` before asking for another block."""
 
     @abstractmethod
-    def normal_product(self, blocks: Iterable[Block], shift: Array, basis: Array) -> Array:
-        """Return AᵀW·A·basis for A = rows - shift, with products in the dtype of `basis`."""
+    def normal_product(self, blocks: Iterable[Block], shift: Array, basis: Dense) -> Dense:
+        """Return AᵀW·A·basis for A = rows - shift, in the memory and precision of `basis`."""
 
     @abstractmethod
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
@@ -70,31 +70,8 @@ class Kernels(ABC):
         """Return (c - shift) @ mixes for each column c, with products in the dtype of `mixes`."""
 
     @abstractmethod
-    def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:
+    def projector(self, affine: Affine, dtype: DType) -> Projector:
         """Prepare to map blocks, in one thread, to rows of `dtype`. NaN spreads along its row."""
-
-    def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
-        """Return a symmetric matrix's largest eigenvalues, descending, and their vectors as rows.
-
-        The matrix may be overwritten.
-        """
-        size = len(matrix)
-        # Past a fifth of the spectrum, divide and conquer finds all of it sooner.
-        if size > 64 and count * 5 < size:
-            wanted = (size - count, size - 1)
-            values, vectors = linalg.eigh(matrix.T, subset_by_index=wanted, check_finite=False)
-            if len(values) == count:  # LAPACK can come up short on a tight cluster.
-                return values[::-1], vectors.T[::-1]
-        values, vectors = linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
-        return values[::-1][:count], vectors.T[::-1][:count]
-
-    def singular_pairs(self, matrix: Array) -> tuple[Array, Array]:
-        """Return the singular values, descending, and the right singular vectors as rows."""
-        if matrix.shape[0] >= matrix.shape[1]:
-            return linalg.svd(matrix, full_matrices=False, check_finite=False)[1:]
-        # LAPACK is quicker on the tall transpose, which is also in its own order already.
-        left, values, _ = linalg.svd(matrix.T, False, overwrite_a=True, check_finite=False)
-        return values, left.T
 
 
 class Executor(ABC):

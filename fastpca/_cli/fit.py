@@ -49,3 +49,4 @@ def fit(
     if output is not None:
         model_file.save(model_file.Saved(model, options, plan), output)
     click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))
+    result.discard_checkpoints()

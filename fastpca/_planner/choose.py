@@ -1,28 +1,34 @@
 """Every automatic choice, as a pure function of the data's description and the resources."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from fastpca._planner.costs import FIRST_GUESS, KRYLOV_STEPS, Job, basis_size, block_size
-from fastpca._planner.footprint import fit_bytes, projection_bytes
-from fastpca._planner.placement import Resources, choose_backend, gpu_block_rows
+from fastpca._backends.rates import Rates, block_size
+from fastpca._planner import precision
+from fastpca._planner.layout import Layout, fit_layout, for_gpu, map_layout
+from fastpca._planner.placement import Resources, choose_backend
+from fastpca._solvers import SOLVERS
+from fastpca._solvers.base import FIRST_GUESS, Job, Solver
 from fastpca._values.description import Description
 from fastpca._values.errors import MemoryLimitError
 from fastpca._values.model import is_single
 from fastpca._values.options import Options, format_bytes
 from fastpca._values.plan import Plan
-from fastpca._values.spectrum import check_count
+from fastpca._values.spectrum import Spectrum, check_count
 from fastpca._values.types import Products
 
-_BLOCK_BYTES = 4 << 20
 _STEP_LIMIT = 300
 
-_REASONS = {
-    "covariance_eigh": "a {d} x {d} covariance matrix is exact and takes one pass",
-    "gram": "the data is wide, so the {n} x {n} Gram matrix is the smaller one",
-    "randomized": "few components are wanted, so iterating is quicker than forming a matrix",
-    "arpack": "it needs the least memory",
-    "full": "an SVD resolves the smallest variances",
-}
+ROUTINE = tuple(solver for solver in SOLVERS.values() if solver.routine)
+ONE_PASS = tuple(solver for solver in ROUTINE if solver.form)
+
+
+class _Choice(NamedTuple):
+    solver: Solver
+    layout: Layout
+    reason: str
+    step_limit: int
 
 
 def plan_fit(
@@ -30,205 +36,168 @@ def plan_fit(
     options: Options,
     resources: Resources,
     *,
-    among: tuple[str, ...] = ("covariance_eigh", "gram", "randomized"),
+    among: Sequence[Solver] = ROUTINE,
     products: Products | None = None,
 ) -> Plan:
     """Plan a fit. "auto" chooses `among` these solvers; `products` overrides the precision."""
-    check_count(options, data.rows, data.width)
-    if options.missing == "mean" and not data.rereadable:
-        raise ValueError(
-            "missing='mean' reads the data twice, and an iterator can be read only once. "
-            "Pass a list of blocks or files, or use missing='drop'."
-        )
-    job = _job(data, options)
-    automatic = options.svd_solver == "auto"
-    solvers = among if automatic else (options.svd_solver,)
-    obstacles = [_obstacle(solver, data, options) for solver in solvers]
-    if all(obstacles):
-        raise ValueError(
-            f"svd_solver={solvers[0]!r} cannot be used: {obstacles[0]}. "
-            "Use svd_solver='covariance_eigh', 'full' or 'auto'."
-        )
-
-    precision = {solver: products or _products(solver, job, options) for solver in solvers}
-    seconds = {
-        solver: job.seconds(solver, precision[solver], resources.threads)
-        for solver, obstacle in zip(solvers, obstacles, strict=True)
-        if not obstacle
-    }
-    layouts, ranked = {}, _ranked(seconds, options)
-    for solver in ranked:
-        layouts[solver] = _best_layout(solver, job, options, resources, seconds[solver])
-        if layouts[solver].peak_bytes <= resources.budget:
-            break
-    else:
-        raise _too_large(layouts, job, options, resources.budget)
-
-    layout, reason = layouts[solver], "it was asked for"
-    if automatic:
-        reason = _REASONS[solver].format(n=job.rows, d=data.width)
-        if solver != ranked[0]:
-            reason = f"{ranked[0]} would need {format_bytes(layouts[ranked[0]].peak_bytes)}"
-    spare = resources.budget - layout.peak_bytes
+    job, solvers = _job(data, options), _usable(data, options, among)
+    choice = _choose(solvers, job, options, resources, Rates(resources.threads), products)
     work = job.rows * data.width * min(job.rows, data.width)
-    backend, kernels, executor, why = choose_backend(
-        data, options, resources, job.rows, work, spare
-    )
-    if kernels == "numpy" and precision[solver] == "fast":  # BLAS multiplies no integers.
-        precision[solver] = "single"
-    if kernels == "cupy":
-        height, extra = gpu_block_rows(data, job.rows, layout.block_rows, spare)
-        layout = layout._replace(block_rows=height, peak_bytes=layout.peak_bytes + extra)
-        spare -= extra
-    step_limit = _STEP_LIMIT
-    if solver == ranked[0] == "randomized" and len(ranked) > 1:
-        # On a flat spectrum, give up for a direct solver once that would have been as quick.
-        step_limit = min(step_limit, int(KRYLOV_STEPS * seconds[ranked[1]] / seconds[solver]) + 4)
+    spare = resources.budget - choice.layout.peak_bytes
+    place = choose_backend(data, options, resources, job.rows, work, spare)
+    rates = resources.rates(place.kernels, place.executor, resources.threads)
+    if place.kernels == "cupy":  # Its costs are unlike a CPU's.
+        choice = _choose(solvers, job, options, resources, rates, products)
+        choice = choice._replace(layout=for_gpu(choice.layout, data, job.rows, resources.budget))
+    solver, layout, reason, step_limit = choice
+    why = place.reason + rates.left_to_cpu(solver.side(job), solver.iterative)
     return Plan(
-        backend,
-        solver,
-        job.passes(solver) + (options.missing == "mean"),
-        layout.peak_bytes,
-        f"{solver}, as {reason}; {backend}, as {why}",
-        kernels,
-        executor,
-        precision[solver],
-        layout.threads,
-        layout.block_rows,
-        layout.panel_columns,
-        layout.basis + max(0, spare) // (48 * data.width),
-        step_limit,
+        backend=place.backend,
+        solver=solver.name,
+        passes=solver.passes(job) + (options.missing == "mean"),
+        peak_bytes=layout.peak_bytes,
+        reason=f"{solver.name}, as {reason}; {place.backend}, as {why}",
+        kernels=place.kernels,
+        executor=place.executor,
+        products=products or precision.fit_products(solver, job, options, rates),
+        threads=layout.threads,
+        block_rows=layout.block_rows,
+        panel_columns=layout.panel_columns,
+        basis_limit=layout.basis + (resources.budget - layout.peak_bytes) // (48 * data.width),
+        step_limit=step_limit,
     )
 
 
-def plan_projection(data: Description, count: int, options: Options, resources: Resources) -> Plan:
-    """Plan one pass that maps rows to `count` columns and hands them on a block at a time."""
-    rows = _rows(data)
+def plan_after(
+    spectrum: Spectrum | None, plan: Plan, data: Description, options: Options, resources: Resources
+) -> Plan | None:
+    """Return the next plan to try, if this one fell short and there is another that fits.
+
+    No spectrum means that the products overflowed.
+    """
+    products, automatic = plan.products, options.svd_solver == "auto"
+    if spectrum is None:
+        return replace(plan, products="double") if products != "double" and data.rereadable else None
+    cause = "left the smallest variances unresolved"
+    if spectrum.shortfall and automatic:
+        among, cause = [solver for solver in ROUTINE if not solver.iterative], "did not converge"
+    elif not (data.rereadable and precision.unresolved(spectrum, plan).any()):
+        return None
+    elif products != "double":
+        among, products = [SOLVERS[plan.solver]], "single" if products == "fast" else "double"
+    elif automatic:
+        among = [solver for solver in SOLVERS.values() if solver.resolves_all]
+    else:
+        return None
+    if spectrum.shortfall and not is_single(data.dtype):
+        products = "double"
+    try:
+        better = plan_fit(data, options, resources, among=among, products=products)
+    except MemoryLimitError:
+        return None
+    reason = f"{better.solver}, as {plan.solver} in {plan.products} precision {cause}"
+    return replace(better, reason=f"{reason};{better.reason.rpartition(';')[2]}")
+
+
+def plan_map(data: Description, count: int, options: Options, resources: Resources) -> Plan:
+    """Plan one pass that multiplies each row by `count` vectors, a block at a time."""
+    rows, budget = planned_rows(data), resources.budget
     threads = resources.threads if rows * data.width * (count + 32) > 2e7 else 1
-    height = _in_whole_runs(max(256, _BLOCK_BYTES // max(data.row_bytes, 8 * count)))
-    while True:
-        peak = projection_bytes(data, count, threads, min(height, rows), options.missing == "mean")
-        if peak <= resources.budget:
-            break
-        if threads == height == 1:
-            raise MemoryLimitError(
-                f"This needs {format_bytes(peak)}, and {format_bytes(resources.budget)} may be "
-                "used. Raise memory_limit (--memory-limit)."
-            )
-        threads, height = (
-            (threads - 1, height) if height <= 256 and threads > 1 else (threads, height // 2)
-        )
-    work, spare = 2 * rows * data.width * count, resources.budget - peak
-    backend, kernels, executor, why = choose_backend(data, options, resources, rows, work, spare)
-    single = is_single(data.dtype) and data.density is None and options.precision != "double"
-    products: Products = "single" if single else "double"
-    return Plan(backend, "projection", 1, peak, why, kernels, executor, products, threads, height)
+    layout = map_layout(data, rows, count, options.missing == "mean", threads, budget)
+    work, spare = 2 * rows * data.width * count, budget - layout.peak_bytes
+    place = choose_backend(data, options, resources, rows, work, spare)
+    if place.kernels == "cupy":
+        layout = for_gpu(layout, data, rows, budget, count)
+    return Plan(
+        backend=place.backend,
+        solver="projection",
+        passes=1,
+        peak_bytes=layout.peak_bytes,
+        reason=place.reason,
+        kernels=place.kernels,
+        executor=place.executor,
+        products=precision.projection_products(data, options),
+        threads=layout.threads,
+        block_rows=layout.block_rows,
+    )
 
 
-def _in_whole_runs(rows: int) -> int:
-    """Kernels take rows in runs of a power of two, and a short last run costs nearly as much."""
-    return rows if rows < 256 else 1 << rows.bit_length() - 1
-
-
-def _rows(data: Description) -> int:
+def planned_rows(data: Description) -> int:
     """Plan for tall data when there is no telling."""
     known = data.rows if data.rows is not None else data.rows_hint or max(10 * data.width, 10**5)
     return max(1, known)
 
 
 def _job(data: Description, options: Options) -> Job:
-    rows = _rows(data)
+    check_count(options, data.rows, data.width)
+    rows = planned_rows(data)
     guess = FIRST_GUESS if options.fraction else min(rows, data.width)
     block = min(data.width, block_size(options.count or guess, options.n_oversamples))
     return Job(data, rows, options.count, block)
 
 
-def _obstacle(solver: str, data: Description, options: Options) -> str | None:
-    if solver in ("covariance_eigh", "full"):
-        return None
-    if not data.rereadable:
-        return "it reads the data more than once, and an iterator can be read only once"
-    if solver == "gram":
-        return None if data.has_panels else "it reads by columns, and this input is read by rows"
-    return "'mle' needs every variance" if options.n_components == "mle" else None
+def _usable(data: Description, options: Options, among: Sequence[Solver]) -> list[Solver]:
+    if options.missing == "mean" and not data.rereadable:
+        raise ValueError(
+            "missing='mean' reads the data twice, and an iterator can be read only once. "
+            "Pass a list of blocks or files, or use missing='drop'."
+        )
+    solvers = among if options.svd_solver == "auto" else [SOLVERS[options.svd_solver]]
+    if usable := [solver for solver in solvers if not solver.obstacle(data, options)]:
+        return usable
+    raise ValueError(
+        f"svd_solver={solvers[0].name!r} cannot be used: {solvers[0].obstacle(data, options)}. "
+        "Use svd_solver='covariance_eigh', 'full' or 'auto'."
+    )
 
 
-def _products(solver: str, job: Job, options: Options) -> Products:
-    data, side = job.data, min(job.rows, job.data.width)
-    # Iteration is asked for five digits only, which float32 gives for short integers too.
-    narrow = is_single(data.dtype) or (solver == "randomized" and data.dtype.itemsize <= 2)
-    small = job.rows * data.width * side < 1e8 and job.rows * data.width < 1e6
-    sparse_scatter = solver == "covariance_eigh" and data.density is not None
-    if options.precision == "double" or solver in ("full", "arpack") or small or sparse_scatter:
-        return "double"
-    if options.missing == "mean":  # A mean rounded to float32 would be another value.
-        return "double"
-    # Rounding to integers pays only for wide rows, and averages out only over many of them.
-    many = (data.rows or data.rows_hint) >= 16384
-    rounds = solver == "covariance_eigh" and data.width >= 128 and many
-    if options.precision == "fast" and data.dtype.itemsize > 1 and rounds:
-        return "fast"
-    return "single" if narrow else "double"
+def _choose(
+    solvers: Sequence[Solver],
+    job: Job,
+    options: Options,
+    resources: Resources,
+    rates: Rates,
+    products: Products | None,
+) -> _Choice:
+    """Return the quickest solver that keeps the budget, favouring the direct ones' accuracy."""
 
+    def time_of(solver: Solver) -> float:
+        chosen = products or precision.fit_products(solver, job, options, rates)
+        reading = rates.reading(job.data, job.rows, solver.passes(job))
+        return reading + solver.seconds(job, rates, chosen)
 
-def _ranked(seconds: dict[str, float], options: Options) -> list[str]:
-    """Order the solvers by time, favouring the direct ones for their accuracy."""
-
-    def handicapped(solver: str) -> float:
-        if solver != "randomized":
+    def handicapped(solver: Solver) -> float:
+        if not solver.iterative:
             return seconds[solver]
         # With a fraction, k may turn out to be anything.
-        return seconds[solver] * (4 if options.fraction else 1.1) + 0.03
+        return seconds[solver] * (4 if options.fraction else 1.1) + rates.negligible
 
-    return sorted(seconds, key=handicapped)
-
-
-class _Layout(NamedTuple):
-    threads: int
-    block_rows: int
-    panel_columns: int
-    basis: int
-    peak_bytes: int
-
-
-def _best_layout(
-    solver: str, job: Job, options: Options, resources: Resources, seconds: float
-) -> _Layout:
-    """Return the quickest way to cut up the work that fits the budget, or else the leanest."""
-    data, gaps = job.data, options.missing != "error"
-    threads = resources.threads if seconds > 1.5e-3 else 1
-    rows = max(_BLOCK_BYTES // data.row_bytes, job.best_height(solver))
-    if data.home == "memory" and not gaps and options.memory_limit is None:
-        rows = max(rows, 4 * _BLOCK_BYTES // data.row_bytes)
-    rows = _in_whole_runs(rows)
-    columns = _in_whole_runs(max(_BLOCK_BYTES // (8 * job.rows), 1024))
-    basis = basis_size(job.block, data.width) if solver == "randomized" else 2 * job.kept + 20
-    while True:
-        height = columns if solver == "gram" else rows
-        peak = fit_bytes(job, solver, threads, height, basis, gaps)
-        if solver == "gram":
-            peak += threads * int(
-                min(rows, job.rows) * data.width * (8 + 3 * data.block_copies * 8)
-            )
-        if peak <= resources.budget:
+    seconds = {solver: time_of(solver) for solver in solvers}
+    layouts, ranked = {}, sorted(solvers, key=handicapped)
+    for solver in ranked:
+        threads = resources.threads if seconds[solver] > 1.5e-3 else 1
+        layouts[solver] = fit_layout(solver, job, options, threads, resources.budget)
+        if layouts[solver].peak_bytes <= resources.budget:
             break
-        if rows * data.row_bytes > _BLOCK_BYTES // 4 and rows > 64:
-            rows, columns = rows // 2, max(64, columns // 2)
-        elif solver == "randomized" and basis > 3 * job.block:
-            basis = max(3 * job.block, basis - job.block)
-        elif threads > 1:
-            threads -= 1
-        elif rows > 1:
-            rows, columns = rows // 2, max(1, columns // 2)
-        else:
-            break
-    return _Layout(threads, rows, columns, basis, peak)
+    else:
+        raise _too_large(layouts, job, options, resources.budget)
+
+    reason, steps = solver.reason.format(n=job.rows, d=job.data.width), _STEP_LIMIT
+    if options.svd_solver != "auto":
+        reason = "it was asked for"
+    elif solver is not ranked[0]:
+        reason = f"{ranked[0].name} would need {format_bytes(layouts[ranked[0]].peak_bytes)}"
+    elif solver.iterative and len(ranked) > 1:
+        # On a flat spectrum, give up for a direct solver once that would have been as quick.
+        step_seconds = seconds[solver] / (solver.passes(job) - 1)
+        steps = min(steps, int(seconds[ranked[1]] / step_seconds) + 4)
+    return _Choice(solver, layouts[solver], reason, steps)
 
 
 def _too_large(
-    layouts: dict[str, _Layout], job: Job, options: Options, budget: int
+    layouts: dict[Solver, Layout], job: Job, options: Options, budget: int
 ) -> MemoryLimitError:
-    solver = min(layouts, key=lambda name: layouts[name].peak_bytes)
+    solver = min(layouts, key=lambda each: layouts[each].peak_bytes)
     # Rounded up, so that the figure in the message is enough.
     needed = format_bytes(layouts[solver].peak_bytes * 1.01)
     fixes = [f"raise memory_limit (--memory-limit) to {needed}"]
@@ -239,6 +208,6 @@ def _too_large(
     if not job.data.rereadable:
         fixes.append("pass data that can be read again, which allows the randomized solver")
     return MemoryLimitError(
-        f"This fit needs {needed} of memory with the {solver} solver, and {format_bytes(budget)} "
-        f"may be used. To make it fit, {', or '.join(fixes)}."
+        f"This fit needs {needed} of memory with the {solver.name} solver, and "
+        f"{format_bytes(budget)} may be used. To make it fit, {', or '.join(fixes)}."
     )

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastpca._backends import Status
+from fastpca._backends import Status, rates_of, require
+from fastpca._backends.rates import Rates
 from fastpca._values.choices import CHOICES
 from fastpca._values.description import Description
 from fastpca._values.errors import BackendError
@@ -15,8 +16,6 @@ _NUMBA_BYTES = 256 << 20
 
 _CUDA_BYTES = 1 << 30
 """A generous guess at what CUDA's libraries add to the process."""
-_STAGED_BYTES = (1 << 27) - (1 << 20)
-"""A block on its way to the GPU. CuPy rounds a pinned buffer up to a power of two."""
 
 # These three follow from published peak rates, and have not been measured on a GPU.
 _GPU_WORK_PER_THREAD = 2e11
@@ -32,12 +31,20 @@ class Resources(NamedTuple):
     threads: int
     status: Callable[[str], Status]
     """Asked only about backends that would be used, since asking imports them."""
+    rates: Callable[[str, str, int], Rates] = rates_of
+    """Of a set of kernels, under an executor, with so many threads."""
+
+
+class Placement(NamedTuple):
+    backend: str
+    kernels: str
+    executor: str
+    reason: str
 
 
 def choose_backend(
     data: Description, options: Options, resources: Resources, rows: int, work: float, spare: int
-) -> tuple[str, str, str, str]:
-    """Return the backend, its kernels, its executor, and the reason."""
+) -> Placement:
     wanted, why = options.backend, "it was asked for"
     if wanted == "auto" and (wanted := os.environ.get("FASTPCA_BACKEND") or "auto") != "auto":
         why = "FASTPCA_BACKEND names it"
@@ -45,19 +52,19 @@ def choose_backend(
             raise ValueError(
                 f"FASTPCA_BACKEND must be one of {CHOICES['backend']}, not {wanted!r}."
             )
-    if wanted != "auto" and not (state := resources.status(wanted)):
-        raise BackendError(f"backend={wanted!r} cannot run here: {state.reason}")
     executor = "dask" if wanted == "dask" or data.home == "dask" else "threads"
+    if wanted != "auto" and (wanted, executor) != ("cupy", "dask"):  # Only workers need a GPU.
+        require(wanted, resources.status(wanted))
     if executor == "dask" and not data.rereadable:
         raise ValueError("Dask's workers cannot share an iterator. Use backend='auto', or files.")
     if data.on_device:
         return _for_device_input(wanted, executor, why, resources)
     if wanted not in ("auto", "dask"):
-        return wanted, wanted, executor, why
+        return Placement(wanted, wanted, executor, why)
 
     pays = executor == "threads" and _gpu_pays(data, resources.threads, rows, work, spare)
     if pays and resources.status("cupy"):
-        return "cupy", "cupy", executor, "the job is large enough to send to the GPU"
+        return Placement("cupy", "cupy", executor, "the job is large enough to send to the GPU")
 
     entries = rows * data.width * (1 if data.density is None else 4 * data.density)
     if entries < 4e6 and work < 2e9:
@@ -65,38 +72,28 @@ def choose_backend(
     elif spare < _NUMBA_BYTES:
         kernels, because = "numpy", "Numba's compiler would not fit in the memory limit"
     elif not resources.status("numba"):
-        kernels, because = "numpy", "Numba cannot be imported"
+        kernels, because = "numpy", "Numba cannot be used"
     else:
         kernels, because = "numba", "the job is large enough for compiled kernels"
     if executor == "dask":
-        return "dask", kernels, executor, why if wanted == "dask" else "the input is Dask's"
-    return kernels, kernels, executor, because + (" and no GPU can be used" if pays else "")
-
-
-def gpu_block_rows(data: Description, rows: int, least: int, spare: int) -> tuple[int, int]:
-    """Return how many rows to send to a GPU at a time, and the host memory that this adds."""
-    if data.on_device:
-        return max(least, _STAGED_BYTES // data.row_bytes), 0
-    # Three pinned buffers, each rounded up to at most twice its size, and three blocks being read.
-    row_cost = int((6 + 3 * data.block_copies) * data.row_bytes)
-    height = max(least, min(_STAGED_BYTES // data.row_bytes, spare // row_cost))
-    return height, min(spare, min(height, rows) * row_cost)
+        return Placement("dask", kernels, executor, why if wanted == "dask" else "the input is Dask's")
+    return Placement(kernels, kernels, executor, because + (" and no GPU can be used" if pays else ""))
 
 
 def _for_device_input(
     wanted: str, executor: str, why: str, resources: Resources
-) -> tuple[str, str, str, str]:
+) -> Placement:
     if wanted in ("numpy", "numba"):
         raise BackendError(
             f"backend={wanted!r} computes on the CPU, and the input is on a GPU. "
             "Use backend='auto', or copy the input to the host first."
         )
     why = "the input is on a GPU" if wanted == "auto" else why
-    if executor == "dask":  # Only the workers need a GPU.
-        return "cupy" if wanted == "cupy" else "dask", "cupy", executor, why
+    if executor == "dask":
+        return Placement("cupy" if wanted == "cupy" else "dask", "cupy", executor, why)
     if not (state := resources.status("cupy")):
         raise BackendError(f"The input is on a GPU, and CuPy cannot run here: {state.reason}")
-    return "cupy", "cupy", executor, why
+    return Placement("cupy", "cupy", executor, why)
 
 
 def _gpu_pays(data: Description, threads: int, rows: int, work: float, spare: int) -> bool:

@@ -1,16 +1,12 @@
-"""Solvers: plain functions from a centred matrix to a spectrum."""
+"""Solvers: each turns a centred matrix into a spectrum, and states what that takes."""
 
-from collections.abc import Callable
+from fastpca._solvers.arpack_record import Arpack
+from fastpca._solvers.base import Solver
+from fastpca._solvers.covariance import Covariance
+from fastpca._solvers.full import Full
+from fastpca._solvers.gram import Gram
+from fastpca._solvers.randomized import Randomized
 
-from fastpca._matrix.centered import CenteredMatrix
-from fastpca._solvers import arpack, covariance, full, gram, randomized
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import Spectrum
-
-SOLVERS: dict[str, Callable[[CenteredMatrix, Plan], Spectrum]] = {
-    "covariance_eigh": covariance.solve,
-    "gram": gram.solve,
-    "full": full.solve,
-    "randomized": randomized.solve,
-    "arpack": arpack.solve,
+SOLVERS: dict[str, Solver] = {
+    solver.name: solver for solver in (Covariance(), Gram(), Full(), Randomized(), Arpack())
 }

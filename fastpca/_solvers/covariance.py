@@ -2,30 +2,62 @@
 
 import numpy as np
 
-from fastpca._backends.base import Kernels
-from fastpca._matrix.centered import CenteredMatrix
+from fastpca._backends.algebra import HOST, Algebra
+from fastpca._backends.rates import Rates
+from fastpca._solvers.base import Footprint, Job, Operator, Solver
 from fastpca._solvers.symmetric import spectrum_of
 from fastpca._values.columns import Columns
-from fastpca._values.moments import Moments, add_outer
+from fastpca._values.model import is_single
+from fastpca._values.moments import Moments
 from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import Spectrum
 from fastpca._values.types import Products
 
 
-def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
-    return from_moments(matrix.moments("scatter"), matrix.options, matrix.kernels, plan.products)
+class Covariance(Solver):
+    name, reason = "covariance_eigh", "a {d} x {d} covariance matrix is exact and takes one pass"
+    form = "scatter"
 
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        moments = matrix.moments("scatter")
+        return self.from_moments(moments, matrix.options, plan.products, matrix.algebra)
 
-def from_moments(
-    moments: Moments, options: Options, kernels: Kernels, products: Products
-) -> Spectrum:
-    columns = Columns.of(moments, options)
-    covariance = moments.spread / columns.divisor
-    if not options.center:
-        root = moments.mean * np.sqrt(moments.weight / columns.divisor)
-        add_outer(covariance, root, root)
-    if options.scale is not None:
-        covariance /= columns.scale
-        covariance /= columns.scale[:, None]
-    return spectrum_of(covariance, columns, options, kernels, products)
+    def from_moments(
+        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+    ) -> Spectrum:
+        columns, algebra = Columns.of(moments, options), algebra.for_square(len(moments.spread))
+        with algebra.active():
+            covariance = algebra.place(moments.spread) / columns.divisor
+            if not options.center:
+                root = moments.mean * np.sqrt(moments.weight / columns.divisor)
+                algebra.add_outer(covariance, root, root)
+            if options.scale is not None:
+                scale = algebra.place(columns.scale)
+                covariance /= scale
+                covariance /= scale[:, None]
+            return spectrum_of(covariance, algebra, columns, options, products)
+
+    def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
+        data = job.data
+        if data.density is not None:
+            return ("double",)
+        # Rounding to integers pays only for wide rows, and averages out only over many of them.
+        rounds = data.width >= 128 and (data.rows or data.rows_hint) >= 16384
+        if options.precision == "fast" and data.dtype.itemsize > 1 and rounds:
+            return "double", "single", "fast"
+        return ("double", "single") if is_single(data.dtype) else ("double",)
+
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        eigenpairs = rates.eigenpairs(job.data.width, job.kept)
+        return rates.scatter(job.data, job.rows, products) + eigenpairs
+
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        square, most = 8 * job.data.width**2, 5 * job.kept >= job.data.width
+        return Footprint(each=3 * square, result=square, last=square * (5 if most else 4))
+
+    def best_height(self, job: Job) -> int:
+        return 2048
+
+    def side(self, job: Job) -> int:
+        return job.data.width

@@ -2,25 +2,46 @@
 
 import numpy as np
 
-from fastpca._backends.base import Kernels
-from fastpca._matrix.centered import CenteredMatrix
+from fastpca._backends.algebra import HOST, Algebra
+from fastpca._backends.rates import Rates
+from fastpca._solvers.base import Footprint, Job, Operator, Solver
 from fastpca._values.columns import Columns
 from fastpca._values.moments import Moments
 from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import NOISE, Spectrum, choose_count
+from fastpca._values.types import Products
 
 
-def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
-    return from_moments(matrix.moments("root"), matrix.options, matrix.kernels)
+class Full(Solver):
+    name, reason = "full", "an SVD resolves the smallest variances"
+    form, routine, resolves_all = "root", False, True
 
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        return self.from_moments(matrix.moments("root"), matrix.options, plan.products)
 
-def from_moments(moments: Moments, options: Options, kernels: Kernels) -> Spectrum:
-    columns, root = Columns.of(moments, options), moments.spread
-    if not options.center:
-        root = np.vstack([root, moments.mean * np.sqrt(moments.weight)])
-    singular, vectors = kernels.singular_pairs(root / (columns.scale * np.sqrt(columns.divisor)))
-    values = np.pad(singular**2, (0, max(0, columns.most_components - len(singular))))
-    count = choose_count(values, columns, options)
-    noise = np.full(count, NOISE["double"] ** 2 * values[0])
-    return Spectrum(columns, values[:count], vectors[:count], noise)
+    def from_moments(
+        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+    ) -> Spectrum:
+        columns, root = Columns.of(moments, options), moments.spread
+        if not options.center:
+            root = np.vstack([root, moments.mean * np.sqrt(moments.weight)])
+        root = root / (columns.scale * np.sqrt(columns.divisor))
+        singular, vectors = algebra.singular_pairs(root)
+        values = np.pad(singular**2, (0, max(0, columns.most_components - len(singular))))
+        count = choose_count(values, columns, options)
+        noise = np.full(count, NOISE["double"] ** 2 * values[0])
+        return Spectrum(columns, values[:count], vectors[:count], noise)
+
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        side = min(job.rows, job.data.width)
+        factoring = rates.multiplying(6 * job.rows * job.data.width * side, products)
+        return factoring + 6 * rates.direct(side, side)
+
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        d, side = job.data.width, min(job.rows, job.data.width)
+        each, last = 8 * d * (4 * height + 6 * side), 8 * side * (5 * d + 6 * side)
+        return Footprint(each, result=8 * side * d, last=last)
+
+    def best_height(self, job: Job) -> int:
+        return 4 * job.data.width

@@ -2,18 +2,45 @@
 
 import numpy as np
 
-from fastpca._matrix.centered import CenteredMatrix
+from fastpca._backends.rates import Rates
+from fastpca._solvers.base import Footprint, Job, Operator, Solver
 from fastpca._solvers.symmetric import spectrum_of
 from fastpca._values.linalg import orthonormal
+from fastpca._values.model import is_single
+from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import Spectrum
+from fastpca._values.types import Products
 
 
-def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
-    spectrum = spectrum_of(
-        matrix.gram(), matrix.columns, matrix.options, matrix.kernels, matrix.products
-    )
-    if not (rank := spectrum.rank):
-        return spectrum._replace(vectors=np.zeros((0, matrix.width)))
-    # Each component is the combination of the rows that an eigenvector gives.
-    return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))
+class Gram(Solver):
+    name, reason = "gram", "the data is wide, so the {n} x {n} Gram matrix is the smaller one"
+    by_columns = True
+
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        gram, algebra = matrix.gram()
+        with algebra.active():
+            spectrum = spectrum_of(gram, algebra, matrix.columns, matrix.options, matrix.products)
+        del gram
+        if not (rank := spectrum.rank):
+            return spectrum._replace(vectors=np.zeros((0, matrix.width)))
+        # Each component is the combination of the rows that an eigenvector gives.
+        return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))
+
+    def passes(self, job: Job) -> int:
+        return 3
+
+    def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
+        return ("double", "single") if is_single(job.data.dtype) else ("double",)
+
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        n, d, k = job.rows, job.data.width, job.kept
+        components = rates.multiplying(2 * n * d * k + 4 * d * k * k, products)
+        return rates.gram(job.data, n, products) + rates.eigenpairs(n, k) + components
+
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        square = 8 * job.rows**2
+        return Footprint(each=3 * square, result=square, last=5 * square)
+
+    def side(self, job: Job) -> int:
+        return job.rows

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from fastpca._backends.algebra import Algebra
 from fastpca._values.linalg import beyond, orthonormal
-from fastpca._values.types import Array
+from fastpca._values.types import Array, Dense
 
 
 class Ritz(NamedTuple):
@@ -17,17 +18,19 @@ class Ritz(NamedTuple):
     residuals: Array
     """The length of A·v - θ·v for each pair."""
     coordinates: Array
-    basis: Array
+    basis: Dense
+    algebra: Algebra
 
     def vectors(self, count: int) -> Array:
-        return self.coordinates[:count] @ self.basis
+        return self.algebra.fetch(self.algebra.place(self.coordinates[:count]) @ self.basis)
 
 
 def iterate(
-    apply: Callable[[Array], Array],
-    start: Array,
+    apply: Callable[[Dense], Dense],
+    start: Dense,
     capacity: int,
     rng: np.random.Generator,
+    algebra: Algebra,
     silent_steps: int = 0,
 ) -> Iterator[Ritz]:
     """Apply the operator to one block of rows at a time, and yield the Ritz pairs after each.
@@ -35,48 +38,50 @@ def iterate(
     The basis holds at most `capacity` rows: three blocks or more, or else the whole space. The
     iteration ends only if it spans that space. A result is valid until the next is asked for.
     """
-    block, width = orthonormal(start), start.shape[1]
-    basis, projected = np.empty((capacity, width)), np.zeros((capacity, capacity))
+    block, width = orthonormal(start, algebra), start.shape[1]
+    basis, projected = algebra.empty(capacity, width), np.zeros((capacity, capacity))
     size, largest = 0, 0.0
     while True:
         newest = slice(size, size := size + len(block))
         basis[newest] = block
         image = apply(block)
-        projected[newest, :size] = overlaps = image @ basis[:size].T
-        largest = max(largest, np.abs(overlaps).max())
+        overlaps = image @ basis[:size].T
         remainder = image - overlaps @ basis[:size]
+        projected[newest, :size] = algebra.fetch(overlaps)
+        largest = max(largest, np.abs(projected[newest, :size]).max())
+        leftover = algebra.fetch(remainder @ remainder.T)
         step = min(len(start), width - size)
         is_full = size + step > capacity
 
         silent_steps -= 1
         if silent_steps < 0 or is_full or not step:
-            values, vectors = linalg.eigh(projected[:size, :size], driver="evd", check_finite=False)
-            values, coordinates = values[::-1], np.ascontiguousarray(vectors.T[::-1])
+            lower, solver = np.tril(projected[:size, :size]), algebra.for_square(size)
+            values, coordinates = solver.eigenpairs(solver.place(lower + np.tril(lower, -1).T), size)
+            coordinates = np.ascontiguousarray(coordinates)
             # Only the newest block's image leaves the basis, so it alone makes the residuals.
             last = coordinates[:, newest]
-            squares = np.einsum("ij,ij->i", last @ (remainder @ remainder.T), last)
+            squares = np.einsum("ij,ij->i", last @ leftover, last)
             residuals = np.sqrt(np.maximum(squares, 0)) if step else np.zeros(size)
-            yield Ritz(values, residuals, coordinates, basis[:size])
+            yield Ritz(values, residuals, coordinates, basis[:size], algebra)
         if not step:
             return
 
         # Where the remainder has lost rank, a trace of noise gives fresh directions to go on in.
-        lengths = np.linalg.norm(remainder, axis=1)
-        if step < len(block) or not _independent(remainder, lengths, 1e-12 * largest):
-            noise = rng.standard_normal((step, width)) * (1e-15 * largest or 1) / np.sqrt(width)
-            mixed = remainder if step == len(block) else 0
-            block = beyond(basis[:size], orthonormal(mixed + noise))
+        if step < len(block) or not _independent(leftover, 1e-12 * largest):
+            noise = algebra.noise(rng, step, width) * float((1e-15 * largest or 1) / np.sqrt(width))
+            mixed = noise + remainder if step == len(block) else noise
+            block = beyond(basis[:size], orthonormal(mixed, algebra), algebra)
         else:
-            block = orthonormal(remainder)
-            block = orthonormal(block - (block @ basis[:size].T) @ basis[:size])
+            block = orthonormal(remainder, algebra)
+            block = orthonormal(block - (block @ basis[:size].T) @ basis[:size], algebra)
         if is_full:
             kept = min(capacity - step, max(len(start), capacity // 2))
-            basis[:kept] = coordinates[:kept] @ basis[:size]
+            basis[:kept] = algebra.place(coordinates[:kept]) @ basis[:size]
             projected[:kept, :kept] = np.diag(values[:kept])
             size = kept
 
 
-def _independent(rows: Array, lengths: Array, floor: float) -> bool:
-    if lengths.min() <= floor:
-        return False
-    return linalg.eigvalsh(rows @ rows.T)[0] > max(1e-12 * lengths.max() ** 2, floor**2)
+def _independent(overlaps: Array, floor: float) -> bool:
+    """Whether rows with these inner products all reach more than `floor` beyond the others."""
+    least = max(1e-12 * overlaps.diagonal().max(), floor**2)
+    return not linalg.lapack.dpotrf(overlaps - least * np.eye(len(overlaps)))[1]

@@ -1,21 +1,72 @@
 """Block Krylov on the data: O(ndk) a pass, no d x d matrix, and it stops on its residuals."""
 
+from functools import partial
+
 import numpy as np
 
+from fastpca._backends.rates import Rates, block_size
 from fastpca._backends.threads import serial_blas
-from fastpca._matrix.centered import CenteredMatrix
-from fastpca._planner.costs import FIRST_GUESS, basis_size, block_size
 from fastpca._solvers import krylov
+from fastpca._solvers.base import FIRST_GUESS, Footprint, Job, Operator, Solver
+from fastpca._values.columns import Columns
 from fastpca._values.errors import MemoryLimitError
+from fastpca._values.model import is_single
+from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._values.types import Array
+from fastpca._values.types import Array, Products
 
 _TOLERANCE = 1e-5
+_STEPS = 6
+"""The iterations that a typical spectrum takes."""
 
 
-def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
-    columns, options, rng = matrix.columns, matrix.options, matrix.options.generator()
+class Randomized(Solver):
+    name = "randomized"
+    reason = "few components are wanted, so iterating is quicker than forming a matrix"
+    iterative = True
+
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        columns = matrix.columns  # This first pass also finds the GPU that holds the data.
+        with matrix.algebra.active(), serial_blas(when=plan.threads > 1):
+            return _iterate(matrix, columns, plan)
+
+    def passes(self, job: Job) -> int:
+        return 1 + _STEPS
+
+    def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
+        # Five digits are asked for, which float32 gives for short integers too.
+        narrow = is_single(job.data.dtype) or job.data.dtype.itemsize <= 2
+        return ("double", "single") if narrow else ("double",)
+
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        product = rates.normal_product(job.data, job.rows, job.block, products)
+        return _STEPS * (product + rates.krylov_step(job.data.width, job.block))
+
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        return basis_footprint(job, job.block, height, basis)
+
+    def best_height(self, job: Job) -> int:
+        return 256
+
+    def basis_range(self, job: Job) -> tuple[int, int]:
+        return 3 * job.block, _basis_size(job.block, job.data.width)
+
+
+def basis_footprint(job: Job, block: int, height: int, basis: int) -> Footprint:
+    d = job.data.width
+    shared = 8 * (d * (1.5 * basis + 6 * block) + 5 * basis**2)
+    return Footprint(8 * block * (3 * d + 2 * height), result=8 * d * job.block, shared=shared)
+
+
+def _basis_size(block: int, width: int) -> int:
+    """The rows that a Krylov basis holds before it restarts, if memory allows."""
+    return min(width, max(4 * block, min(12 * block, 512)))
+
+
+def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
+    options, algebra, rng = matrix.options, matrix.algebra, matrix.options.generator()
+    apply = partial(matrix.covariance_times, algebra=algebra)
     most, total = columns.most_components, columns.variance.sum()
     room = known_count(columns, options) or min(FIRST_GUESS, most)
     tolerance, fixed = options.tol or _TOLERANCE, options.iterated_power != "auto"
@@ -24,23 +75,24 @@ def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
     while True:
         block = min(block_size(room, options.n_oversamples), matrix.width)
         capacity = _capacity(block, matrix.width, plan)
-        start = np.vstack([found, rng.standard_normal((block - len(found), matrix.width))])
+        start = algebra.noise(rng, block, matrix.width)
+        if len(found):
+            start[: len(found)] = algebra.place(found)
         steps = 0 if fixed else steps
-        with serial_blas(when=plan.threads > 1):
-            for ritz in krylov.iterate(matrix.covariance_times, start, capacity, rng):
-                steps += 1
-                count = room
-                if options.fraction is not None:
-                    count = min(count_for_fraction(ritz.values, total, options.fraction), most)
-                noise = NOISE[matrix.products] * ritz.values[0]
-                if matrix.products != "double":
-                    noise /= np.sqrt(matrix.width)  # Rounding spreads over all directions.
-                error = _errors(ritz, block, noise)[: min(count, room)].max()
-                # A block that proves too small need not converge before it is widened.
-                if steps >= limit or (
-                    not fixed and error <= (tolerance if count <= room else 1e-2)
-                ):
-                    break
+        for ritz in krylov.iterate(apply, start, capacity, rng, algebra):
+            steps += 1
+            count = room
+            if options.fraction is not None:
+                count = min(count_for_fraction(ritz.values, total, options.fraction), most)
+            noise = NOISE[matrix.products] * ritz.values[0]
+            if matrix.products != "double":
+                noise /= np.sqrt(matrix.width)  # Rounding spreads over all directions.
+            error = _errors(ritz, block, noise)[: min(count, room)].max()
+            # A block that proves too small need not converge before it is widened.
+            if steps >= limit or (
+                not fixed and error <= (tolerance if count <= room else 1e-2)
+            ):
+                break
         if count <= room or (steps >= limit and not fixed):
             break
         found, room = ritz.vectors(block), min(max(2 * room, min(count, 4 * room)), most)
@@ -73,7 +125,7 @@ def _errors(ritz: krylov.Ritz, block: int, noise: float) -> Array:
 
 
 def _capacity(block: int, width: int, plan: Plan) -> int:
-    capacity = min(basis_size(block, width), plan.basis_limit)
+    capacity = min(_basis_size(block, width), plan.basis_limit)
     if capacity < min(3 * block, width):
         raise MemoryLimitError(
             f"This share of the variance takes more than {block // 2} components, which do not "

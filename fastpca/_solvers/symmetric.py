@@ -4,25 +4,23 @@ from itertools import islice
 
 import numpy as np
 
-from fastpca._backends.base import Kernels
-from fastpca._planner.costs import block_size, truncation_pays
+from fastpca._backends.algebra import HOST, Algebra
+from fastpca._backends.rates import Rates, block_size
 from fastpca._solvers import krylov
 from fastpca._values.columns import Columns
 from fastpca._values.options import Options
 from fastpca._values.spectrum import NOISE, Spectrum, choose_count, known_count
-from fastpca._values.types import Array, Products
+from fastpca._values.types import Array, Dense, Products
 
 
 def spectrum_of(
-    matrix: Array, columns: Columns, options: Options, kernels: Kernels, products: Products
+    matrix: Dense, algebra: Algebra, columns: Columns, options: Options, products: Products
 ) -> Spectrum:
     """Return the matrix's own eigenvectors, as many as the options ask for. It is overwritten."""
-    size, diagonal = len(matrix), matrix.diagonal().copy()
-    count = known_count(columns, options)
-    found = None
-    if count is not None and kernels.truncates and truncation_pays(size, count):
-        found = _leading(matrix, count, tolerance=1e-11 if products == "double" else 1e-7)
-    values, vectors = found or kernels.eigenpairs(matrix, min(size, count or size))
+    size, diagonal = len(matrix), algebra.fetch(matrix.diagonal()).copy()
+    count = min(size, known_count(columns, options) or size)
+    tolerance = 1e-11 if products == "double" else 1e-7
+    values, vectors = leading_pairs(matrix, algebra, count, tolerance)
     count = choose_count(values, columns, options)
     values, vectors = np.maximum(values[:count], 0), vectors[:count]
     # Products round in proportion to their own columns; the eigensolver, to the largest variance.
@@ -33,12 +31,22 @@ def spectrum_of(
     return Spectrum(columns, values, vectors, noise)
 
 
-def _leading(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
+def leading_pairs(
+    matrix: Dense, algebra: Algebra, count: int, tolerance: float
+) -> tuple[Array, Array]:
+    """Return the largest eigenvalues and their vectors, as rows, in the quickest way."""
+    size, rates = len(matrix), Rates()
+    iterates = not algebra.truncates and rates.iterated(size, count) < rates.direct(size, count)
+    found = _iterated(matrix, count, tolerance) if iterates else None
+    return found or algebra.eigenpairs(matrix, count, tolerance)
+
+
+def _iterated(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
     """Find a few eigenpairs in O(kd²), or give up once a full solve would have been as quick."""
     size, block = len(matrix), block_size(count, 10)
     rng = np.random.default_rng(0)
     start, capacity = rng.standard_normal((block, size)), min(size, max(8 * block, 320))
-    steps = krylov.iterate(lambda rows: rows @ matrix, start, capacity, rng, silent_steps=5)
+    steps = krylov.iterate(lambda rows: rows @ matrix, start, capacity, rng, HOST, silent_steps=5)
     for ritz in islice(steps, size // block):
         values = ritz.values[:count]
         if (ritz.residuals[:count] <= tolerance * values + 1e-14 * values[0]).all():

@@ -78,6 +78,10 @@ def is_on_device(block: Values) -> bool:
     return isinstance(block, DeviceCsr) or type(block).__module__.startswith("cupy")
 
 
+def to_host(values: Values) -> Values:
+    return values.get() if is_on_device(values) else values
+
+
 class DeviceSource(ArraySource):
     """The array is used where it lies, in whatever layout it has."""
 

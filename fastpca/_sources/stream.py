@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -19,6 +18,7 @@ class StreamSource(Source, Part):
     """
 
     rows = None
+    _as_stored = False
 
     def __init__(self, blocks: Iterator[Source]) -> None:
         first = next(blocks, None)
@@ -40,6 +40,10 @@ class StreamSource(Source, Part):
 
     def parts(self, count: int) -> list[Part]:
         return [self]
+
+    def as_stored(self) -> Source:
+        self._as_stored = True
+        return self
 
     def blocks(self, height: int) -> Iterator[Values]:
         for part in self._drain():
@@ -63,7 +67,9 @@ class StreamSource(Source, Part):
         for index, block in enumerate(pending):
             yield from align(block, f"block {index}", self.first, "block 0").parts(1)
 
-    def _own(self, block: Any) -> Values:
+    def _own(self, block: Values) -> Values:
         """Copy a block, since its producer may fill the same buffer again. Never narrow it."""
+        if self._as_stored:
+            return block
         fits = np.can_cast(block.dtype, self.description.dtype)
         return block.astype(self.description.dtype if fits else np.float64, copy=True)

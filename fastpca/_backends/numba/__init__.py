@@ -11,7 +11,6 @@ from fastpca._backends.base import Block, Panel, Projector, work_dtype
 from fastpca._backends.fold import Fold, dense
 from fastpca._backends.numba.csr import SparseMultiplier
 from fastpca._backends.numba.folds import ByteFold, FloatFold, RoundedFold
-from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.products import DenseProjector, NormalProduct, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
 from fastpca._backends.numpy import NumpyKernels
@@ -26,7 +25,7 @@ class NumbaKernels(NumpyKernels):
         if form == "scatter" and not sparse.issparse(values):
             if values.dtype.itemsize == 1 and first.weights is None:
                 kind = ByteFold
-            elif products == "fast" and (target().quad_product or target().pair_product):
+            elif products == "fast":
                 kind = RoundedFold
         return kind(values.shape[1], form, products, values.dtype)
 

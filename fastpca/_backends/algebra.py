@@ -1,0 +1,73 @@
+"""Float64 algebra on whole matrices, on the host. A GPU has its own, with the same methods."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+from scipy import linalg, sparse
+
+from fastpca._sources.array import row_range
+from fastpca._values.linalg import Memory
+from fastpca._values.moments import add_outer
+from fastpca._values.types import Array, Dense, Values
+
+_CACHED_ENTRIES = 1 << 18
+
+
+class Algebra(Memory):
+    """Code that uses only these methods and the operators of arrays runs on any backend."""
+
+    truncates = False
+    """Whether `eigenpairs` takes less time for fewer pairs."""
+
+    def active(self, beside: Values | None = None) -> AbstractContextManager[object]:
+        """Return the context in which to work beside a block, or else the last pass's blocks."""
+        return nullcontext()
+
+    def for_square(self, size: int) -> "Algebra":
+        """Return the algebra that should hold and solve an eigenproblem of this size."""
+        return self
+
+    def empty(self, rows: int, width: int) -> Dense:
+        return np.empty((rows, width))
+
+    def noise(self, rng: np.random.Generator, rows: int, width: int) -> Dense:
+        """Return random numbers of mean 0 and variance 1."""
+        return rng.standard_normal((rows, width))
+
+    def shifted(self, values: Values, shift: Dense) -> Iterator[tuple[slice, Dense]]:
+        """Yield a few of a block's rows at a time, less a shift, as dense float64 to overwrite."""
+        height = max(16, _CACHED_ENTRIES // values.shape[1])
+        for start in range(0, values.shape[0], height):
+            rows = row_range(values, start, start + height)
+            rows = rows.toarray() if sparse.issparse(rows) else rows
+            yield slice(start, start + height), np.subtract(rows, shift, dtype=np.float64)
+
+    def add_outer(self, matrix: Dense, left: Array, right: Array) -> None:
+        add_outer(matrix, left, right)
+
+    def eigenpairs(self, matrix: Dense, count: int, tolerance: float = 0) -> tuple[Array, Array]:
+        """Return a symmetric matrix's largest eigenvalues, descending, and their vectors as rows.
+
+        Residuals may reach `tolerance` times their eigenvalues. The matrix may be overwritten.
+        """
+        size = len(matrix)
+        # Past a fifth of the spectrum, divide and conquer finds all of it sooner.
+        if size > 64 and count * 5 < size:
+            wanted = (size - count, size - 1)
+            values, vectors = linalg.eigh(matrix.T, subset_by_index=wanted, check_finite=False)
+            if len(values) == count:  # LAPACK can come up short on a tight cluster.
+                return values[::-1], vectors.T[::-1]
+        values, vectors = linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
+        return values[::-1][:count], vectors.T[::-1][:count]
+
+    def singular_pairs(self, matrix: Array) -> tuple[Array, Array]:
+        """Return the singular values, descending, and the right singular vectors as rows."""
+        if matrix.shape[0] >= matrix.shape[1]:
+            return linalg.svd(matrix, full_matrices=False, check_finite=False)[1:]
+        # LAPACK is quicker on the tall transpose, which is also in its own order already.
+        left, values, _ = linalg.svd(matrix.T, False, overwrite_a=True, check_finite=False)
+        return values, left.T
+
+
+HOST = Algebra()

@@ -1,0 +1,130 @@
+"""What a solver is given, and the record in which it tells the planner of itself."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fastpca._backends.algebra import HOST, Algebra
+from fastpca._backends.rates import Rates
+from fastpca._values.columns import Columns
+from fastpca._values.description import Description
+from fastpca._values.moments import Form, Moments
+from fastpca._values.options import Options
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import Spectrum
+from fastpca._values.types import Array, Dense, Products
+
+FIRST_GUESS = 22
+"""The components that an iterative solver starts with, when k is a fraction."""
+
+
+class Operator(Protocol):
+    """The standardised data A, wherever it is stored. Each method is one pass over it."""
+
+    options: Options
+    width: int
+    products: Products
+    algebra: Algebra
+
+    @property
+    def columns(self) -> Columns:
+        """Means and scales, from a pass of their own. The last three methods use them."""
+
+    def moments(self, form: Form) -> Moments: ...
+
+    def covariance_times(self, vectors: Dense, algebra: Algebra = HOST) -> Dense:
+        """Return the covariance matrix's product with each row of `vectors`, in their memory."""
+
+    def gram(self) -> tuple[Dense, Algebra]:
+        """Return AAᵀ, whose eigenvalues are the variances, and the algebra that holds it."""
+
+    def combine_rows(self, mixes: Array) -> Array:
+        """Return `mixes` @ A."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """The sizes of one fit."""
+
+    data: Description
+    rows: int
+    count: int | None
+    """None when all the components are asked for, or all are needed to choose among them."""
+    block: int
+    """The vectors that iteration would carry."""
+
+    @property
+    def kept(self) -> int:
+        return self.count or min(self.rows, self.data.width)
+
+
+class Footprint(NamedTuple):
+    """A solver's bytes on the host, besides the blocks."""
+
+    each: float
+    """For each thread, during a pass."""
+    result: float
+    """Of one part's result."""
+    shared: float = 0
+    """Held through all the passes."""
+    last: float = 0
+    """Once the passes are over."""
+
+
+class Solver(ABC):
+    name: str
+    reason: str
+    """Why "auto" would choose it, with {n} and {d} for the data's shape."""
+    form: Form | None = None
+    """The moments that it solves from, if it takes one pass."""
+    by_columns = False
+    iterative = False
+    """Whether it stops at five digits, and keeps sparse blocks sparse."""
+    routine = True
+    """Whether "auto" weighs it against the others."""
+    resolves_all = False
+    """Whether it leaves the condition number unsquared."""
+
+    @abstractmethod
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum: ...
+
+    @abstractmethod
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        """The time that it takes, besides reading."""
+
+    @abstractmethod
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        """Its memory, for blocks of `height` rows and a basis of `basis` vectors."""
+
+    def from_moments(
+        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+    ) -> Spectrum:
+        raise NotImplementedError
+
+    def passes(self, job: Job) -> int:
+        return 1
+
+    def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
+        """The products that keep its promise of accuracy, most exact first."""
+        return ("double",)
+
+    def best_height(self, job: Job) -> int:
+        """The rows in a block that make its overheads for each block small."""
+        return 1
+
+    def basis_range(self, job: Job) -> tuple[int, int]:
+        """The fewest vectors that it can hold between passes, and as many as it would like."""
+        return 0, 0
+
+    def side(self, job: Job) -> int | None:
+        """The size of its symmetric eigenproblem, if it has one."""
+        return None
+
+    def obstacle(self, data: Description, options: Options) -> str | None:
+        if self.form is None and not data.rereadable:
+            return "it reads the data more than once, and an iterator can be read only once"
+        if self.by_columns and not data.has_panels:
+            return "it reads by columns, and this input is read by rows"
+        if self.iterative and options.n_components == "mle":
+            return "'mle' needs every variance"
+        return None
