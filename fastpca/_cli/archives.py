@@ -8,24 +8,24 @@ from fastpca._storage.model_file import is_archive
 from fastpca._values.options import format_bytes
 
 if TYPE_CHECKING:
-    from fastpca._compression.reader import Reader
+    from fastpca._compression.reader import ArchiveReader
 
 _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "recall")
 
 
-def open_if_archive(path: str) -> Reader | None:
+def open_if_archive(path: str) -> ArchiveReader | None:
     if not is_archive(path):
         return None
-    from fastpca._compression.reader import Reader
+    from fastpca._compression.reader import ArchiveReader
 
-    return Reader(path)
+    return ArchiveReader(path)
 
 
-def archive_facts(archive: Reader) -> dict[str, Any]:
+def archive_facts(archive: ArchiveReader) -> dict[str, Any]:
     return {key: archive.header[key] for key in _FACTS} | {"bytes": archive.path.stat().st_size}
 
 
-def archive_lines(archive: Reader) -> list[str]:
+def archive_lines(archive: ArchiveReader) -> list[str]:
     facts = archive_facts(archive)
     lines = [
         f"An archive of {archive.rows:,} rows in {facts['dtype']} codes: "

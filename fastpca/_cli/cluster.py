@@ -7,8 +7,6 @@ from fastpca._cli.messages import notice, open_inputs, report_fit
 from fastpca._cli.options import fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
 
-_SHOWN_CLUSTERS = 20
-
 eps_option = click.option(
     "--eps",
     type=float,
@@ -61,7 +59,7 @@ def cluster(
         notice(f"No --eps was given. The neighbour distances suggest --eps {found.eps:g}.")
     if not found.sizes:
         notice("Every row is noise. Try a larger --eps or a smaller --min-samples.")
-    elif found.n_clusters > _SHOWN_CLUSTERS and found.sizes[-1] < 2 * min_samples:
+    elif found.n_clusters > _cluster.MOST_LISTED and found.sizes[-1] < 2 * min_samples:
         notice("Some clusters are tiny. A larger --min-samples or --eps gives fewer.")
     if output:
         found.save(output)
@@ -78,15 +76,10 @@ def cluster(
         "min_samples": min_samples,
         "n_components": model.count,
     }
-    click.echo(json.dumps(facts) if as_json else _table(found.sizes, found.noise))
+    click.echo(json.dumps(facts) if as_json else _table(_cluster.tally(found)))
 
 
-def _table(sizes: list[int], noise: int) -> str:
-    rows = [(str(label), size) for label, size in enumerate(sizes[:_SHOWN_CLUSTERS])]
-    if rest := sizes[_SHOWN_CLUSTERS:]:
-        rows.append((f"{len(rest):,} more", sum(rest)))
-    lines = [
-        f"{name:>11}  {size:>11,}  {size / (sum(sizes) + noise):>6.1%}"
-        for name, size in (*rows, ("noise", noise))
-    ]
+def _table(rows: list[tuple[str, int]]) -> str:
+    total = sum(size for _, size in rows)
+    lines = [f"{name:>11}  {size:>11,}  {size / total:>6.1%}" for name, size in rows]
     return "\n".join([f"{'cluster':>11}  {'rows':>11}  {'share':>6}", *lines])

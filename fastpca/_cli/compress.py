@@ -45,11 +45,13 @@ def compress(
     """Shrink rows to short codes, in one file with their model."""
     from dataclasses import asdict
 
-    from fastpca._compression.pipeline import compress_source
+    from fastpca._compression.pipeline import Coding, compress_source
     from fastpca._values.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
-    outcome = compress_source(source, output, options, dtype, metric, recall, report_fit)
+    outcome = compress_source(
+        source, output, options, Coding(dtype, metric, recall), report=report_fit
+    )
     if not as_json:
         click.echo(outcome)
         return
@@ -77,11 +79,11 @@ def decompress(
     archive: str, output: str, vectors: bool, memory_limit: str | None, progress: bool | None
 ) -> None:
     """Restore the rows of an archive."""
-    from fastpca._compression.reader import Reader
+    from fastpca._compression.reader import ArchiveReader
     from fastpca._values.options import Options
 
     options = Options(memory_limit=memory_limit, progress="auto" if progress is None else progress)
-    reader = Reader(archive)
+    reader = ArchiveReader(archive)
     width = reader.write(output, options, vectors)
     notice(f"Wrote {reader.rows:,} rows and {width:,} columns to {output}.")
     if dropped := reader.header["input_rows"] - reader.rows:

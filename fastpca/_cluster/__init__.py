@@ -19,6 +19,7 @@ from fastpca._sinks import WRITERS, check_output, write_blocks
 from fastpca._sources.base import Labelled, Source
 from fastpca._storage.model_file import Saved
 from fastpca._system.atomic import check_target, replacing
+from fastpca._system.display import html_table
 from fastpca._system.extras import require
 from fastpca._values.options import Options
 from fastpca._values.types import Array
@@ -27,18 +28,47 @@ if TYPE_CHECKING:
     from fastpca._estimator import PCA
 
 DROPPED = -2
+MOST_LISTED = 20
 _KINDS = np.array(["dropped", "noise", "border", "core"], object)
 _BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Clustering:
-    """What `fastpca.cluster` found. Each array has one entry for each row of the input."""
+    """What `fastpca.cluster` found. Each array has one entry for each row of the input.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n,)
+        The cluster, from 0 for the largest; -1 for noise, -2 for a row dropped for its gaps.
+    core : ndarray of shape (n,)
+        Whether the row has `min_samples` rows within `eps`, itself included.
+    kinds : ndarray of shape (n,)
+        "core", "border", "noise" or "dropped".
+    scores : ndarray of shape (n, k)
+        The points that were clustered.
+    sizes : list of int
+        The number of rows in each cluster.
+    n_clusters, noise : int
+        The numbers of clusters, and of rows that are noise.
+    eps : float
+    min_samples : int
+    eps_suggested : bool
+        Whether `eps` came from the data, and not from the caller.
+    pca : PCA
+        The model that gave the scores.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> X = [[0, 0], [0, 1], [1, 0], [8, 8], [8, 9], [20, 0]]
+    >>> found = fastpca.cluster(X, eps=1.5, min_samples=2)
+    >>> found.labels.tolist(), found.sizes, found.kinds[-1]
+    ([0, 0, 0, 1, 1, -1], [3, 2], 'noise')
+    """
 
     labels: Array
-    """The cluster, from 0 for the largest; -1 for noise, -2 for a row dropped for its gaps."""
     core: Array
-    """Whether the row has `min_samples` rows within `eps`, itself included."""
     scores: Array
     eps: float
     min_samples: int
@@ -53,14 +83,17 @@ class Clustering:
 
     @property
     def sizes(self) -> list[int]:
+        """The number of rows in each cluster."""
         return np.bincount(self.labels[self.labels >= 0]).tolist()
 
     @property
     def n_clusters(self) -> int:
+        """The number of clusters."""
         return len(self.sizes)
 
     @property
     def noise(self) -> int:
+        """The number of rows that are noise."""
         return int(np.count_nonzero(self.labels == NOISE))
 
     @cached_property
@@ -71,7 +104,22 @@ class Clustering:
         return PCA._from_saved(self._saved)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write each row's labels, cluster, kind and scores to a table, or its cluster to .npy."""
+        """Write each row's labels, cluster, kind and scores to a table, or its cluster to .npy.
+
+        Parameters
+        ----------
+        path : str or path
+            Its name ends with .csv, .tsv, .parquet or .npy.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca, numpy as np
+        >>> found = fastpca.cluster([[0, 0], [0, 1], [9, 9]], eps=1.5, min_samples=2)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     found.save(f"{folder}/clusters.npy")
+        ...     np.load(f"{folder}/clusters.npy").tolist()
+        [0, 0, -1]
+        """
         if check_labels_path(path, self._source) == "npy":
             with replacing(path) as scratch, scratch.open("wb") as file:
                 np.save(file, self.labels)
@@ -106,13 +154,26 @@ class Clustering:
             f"eps {self.eps:g} and min_samples {self.min_samples}"
         )
 
+    def _repr_html_(self) -> str:
+        rows = [(name, f"{size:,}") for name, size in tally(self)]
+        return html_table(f"{self}. Rows in each cluster:", rows)
+
+
+def tally(found: Clustering) -> list[tuple[str, int]]:
+    """Return the rows in each of the largest clusters, in all the others, and in the noise."""
+    sizes = found.sizes
+    rows = [(str(label), size) for label, size in enumerate(sizes[:MOST_LISTED])]
+    if rest := sizes[MOST_LISTED:]:
+        rows.append((f"{len(rest):,} more", sum(rest)))
+    return [*rows, ("noise", found.noise)]
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def cluster(
-    X: Any,
+    X: object,
     n_components: int | float | str | None = 2,
     *,
     eps: float | None = None,
@@ -123,7 +184,7 @@ def cluster(
 
     Parameters
     ----------
-    X
+    X : array, table, path, folder, glob or list of those
         Anything that `PCA.fit` takes, except an iterator.
     n_components : int, float, "mle" or None
         As in `PCA`.
@@ -140,6 +201,13 @@ def cluster(
     Clustering
         With `labels`, `kinds`, `core`, `scores`, `sizes`, `n_clusters`, `noise`, `eps`,
         `eps_suggested`, `pca` and `save(path)`.
+
+    Examples
+    --------
+    >>> import fastpca
+    >>> from sklearn.datasets import load_iris
+    >>> fastpca.cluster(load_iris().data, 2, eps=0.8)
+    2 clusters (100 + 50 rows) and 0 noise points, with eps 0.8 and min_samples 5
     """
     check_density(eps, min_samples)
     settings, source = Options(n_components, **options), open_twice(X, "cluster")
@@ -159,11 +227,18 @@ def cluster_scores(saved: Saved, source: Source, eps: float | None, min_samples:
     labels, core = np.full(len(scores), DROPPED), np.zeros(len(scores), bool)
     labels[complete], core[complete] = dbscan(points, radius, min_samples)
     return Clustering(
-        labels, core, scores, radius, min_samples, eps is None, _source=source, _saved=saved
+        labels,
+        core,
+        scores,
+        eps=radius,
+        min_samples=min_samples,
+        eps_suggested=eps is None,
+        _source=source,
+        _saved=saved,
     )
 
 
-def check_density(eps: Any, min_samples: Any) -> None:
+def check_density(eps: object, min_samples: object) -> None:
     if eps is not None and not (isinstance(eps, Real) and 0 < float(eps) < inf):
         raise ValueError(f"eps must be a distance above 0, not {eps!r}. Leave it out to get one.")
     if not (isinstance(min_samples, Integral) and int(min_samples) >= 1):

@@ -72,7 +72,7 @@ def suggest_eps(rows: Array, min_samples: int) -> float:
     return float(f"{_PAST_THE_KNEE * knee or gap / 2 or 1:.3g}")
 
 
-def _runs(rows: Array) -> tuple[Array, Array]:
+def _sorted_rows(rows: Array) -> tuple[Array, Array]:
     """Return the order that sorts the rows, and which rows then differ from the one before."""
     order = np.lexsort(rows.T)
     ordered = rows[order]
@@ -81,7 +81,7 @@ def _runs(rows: Array) -> tuple[Array, Array]:
 
 def _distinct(rows: Array) -> tuple[Array, Array, Array]:
     """Return the distinct points, their counts and each row's point. No tree can split copies."""
-    order, first = _runs(rows)
+    order, first = _sorted_rows(rows)
     place = np.empty(len(rows), np.intp)
     place[order] = first.cumsum() - 1
     return rows[order[first]].astype(np.float64), np.bincount(place), place
@@ -90,7 +90,7 @@ def _distinct(rows: Array) -> tuple[Array, Array, Array]:
 def _grid(points: Array, eps: float, least: int) -> tuple[Array, Array]:
     """Return each point's cell, and whether that holds `least` points all within eps."""
     with np.errstate(over="ignore"):
-        order, first = _runs(np.floor(points / (0.999 * eps / np.sqrt(points.shape[1]))))
+        order, first = _sorted_rows(np.floor(points / (0.999 * eps / np.sqrt(points.shape[1]))))
     starts, ordered = np.flatnonzero(first), points[order]
     sides = np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)
     cells = np.empty(len(points), np.intp)
@@ -126,7 +126,7 @@ def _bridges(points: Array, groups: Array, members: Array, eps: float) -> Iterat
         found = closest(points[large], points[small], eps)
         if len(hits := np.flatnonzero(found >= 0)):
             ends = np.array([small[hits], large[found[hits]]])
-            order, first = _runs(groups[ends].T)
+            order, first = _sorted_rows(groups[ends].T)
             yield ends[:, order[first]]
 
 

@@ -4,36 +4,59 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fastpca._compression.reader import Reader
+from fastpca._compression.reader import ArchiveReader
 from fastpca._compression.space import single
 from fastpca._sources import open_source
 from fastpca._sources.arrow import pa
+from fastpca._system.display import html_table, printable
 from fastpca._transform import Projection
 from fastpca._values.model import Model
 from fastpca._values.options import Options
 from fastpca._values.types import Array
 
 if TYPE_CHECKING:
+    from pyarrow import Table
+
     from fastpca._estimator import PCA
 
 
 class Archive:
     """A file that `compress` wrote. Opening it reads the model, and its methods read the rows.
 
+    Parameters
+    ----------
+    path : str or path
+
     Attributes
     ----------
     model : PCA
         Under cosine, it was fitted to rows of length 1.
     metric : {None, "l2", "cosine", "dot"}
+        The metric that it was prepared for, if any.
     dtype : {"int8", "float16", "float32"}
+        The type of the codes.
+
+    Examples
+    --------
+    >>> import tempfile, fastpca
+    >>> from sklearn.datasets import load_iris
+    >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+    >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2)
+    >>> archive = fastpca.open_archive(path)
+    >>> archive
+    <fastpca archive iris.parquet: 150 rows of 2 int8 codes, metric=None>
+    >>> len(archive), archive.model.n_components_
+    (150, 2)
+    >>> folder.cleanup()
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._reader = Reader(path)
+        self._reader = ArchiveReader(path)
         self._count = self._reader.saved.model.count
         self.metric: str | None = self._reader.header["metric"]
         self.dtype: str = self._reader.header["dtype"]
@@ -42,33 +65,109 @@ class Archive:
         return self._reader.rows
 
     def __repr__(self) -> str:
-        return (
+        return printable(
             f"<fastpca archive {self._reader.path.name}: {len(self):,} rows of {self._count:,} "
             f"{self.dtype} codes, metric={self.metric!r}>"
         )
 
+    def _repr_html_(self) -> str:
+        reader = self._reader
+        facts = {
+            "rows": f"{len(self):,}, of {reader.saved.model.width:,} columns",
+            "codes": f"{self._count:,} {self.dtype} a row",
+            "error": f"{reader.header['reconstruction_error']:.4g} of the variation",
+            "metric": self.metric
+            and f"{self.metric}, with recall@10 {reader.header['recall']:.3f}",
+            "labels": ", ".join(reader.label_names),
+        }
+        return html_table(f"Archive {reader.path.name}", [row for row in facts.items() if row[1]])
+
     @cached_property
     def model(self) -> "PCA":
+        """The model that gave the codes."""
         from fastpca._estimator import PCA
 
         return PCA._from_saved(self._reader.saved)
 
     def ids(self) -> Array:
-        """Return each stored row's position in the input, from 0."""
+        """Return each stored row's position in the input, from 0.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Rows that `missing="drop"` left out are absent.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2)
+        >>> fastpca.open_archive(path).ids()[:3].tolist()
+        [0, 1, 2]
+        >>> folder.cleanup()
+        """
         return np.concatenate([batch["row"].to_numpy() for batch in self._reader.batches(["row"])])
 
-    def labels(self) -> Any:
-        """Return the input's other columns, such as names or keys, as a `pyarrow.Table`."""
+    def labels(self) -> "Table":
+        """Return the input's other columns, such as names or keys.
+
+        Returns
+        -------
+        pyarrow.Table
+            With one row for each stored row.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca, pyarrow
+        >>> table = pyarrow.table({"name": ["a", "b", "c"], "x": [1, 2, 4], "y": [3, 1, 2]})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = fastpca.compress(table, path := f"{folder}/table.parquet")
+        ...     fastpca.open_archive(path).labels().to_pydict()
+        {'name': ['a', 'b', 'c']}
+        """
         names = self._reader.label_names
         return pa.Table.from_batches(self._reader.batches(["row", *names])).select(names)
 
     def codes(self) -> Array:
-        """Return the n x k codes as they are stored. `scores` gives what they stand for."""
+        """Return the codes as they are stored. `scores` gives what they stand for.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2)
+        >>> codes = fastpca.open_archive(path).codes()
+        >>> codes.shape, codes.dtype.name
+        ((150, 2), 'int8')
+        >>> folder.cleanup()
+        """
         blocks = map(self._reader.codes, self._reader.batches(["codes"]))
         return _gathered(blocks, len(self), self._count, self._reader.code_dtype)
 
     def scores(self) -> Array:
-        """Return the n x k scores that the codes stand for."""
+        """Return the scores that the codes stand for.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2)
+        >>> archive = fastpca.open_archive(path)
+        >>> bool(abs(archive.scores() - archive.model.transform(X)).max() < 0.1)
+        True
+        >>> folder.cleanup()
+        """
         blocks = map(self._reader.scores, self._reader.batches(["codes", "exponent"]))
         return _gathered(
             map(self._reader.in_range, blocks), len(self), self._count, self._reader.restored_dtype
@@ -78,20 +177,77 @@ class Archive:
         """Return the stored rows as float32 vectors for an index.
 
         Search them by inner product under "cosine" and "dot", and by distance under "l2".
+
+        Returns
+        -------
+        ndarray of shape (n, width)
+            The width is k under "l2", and otherwise k + 1, at most d.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2, metric="dot")
+        >>> fastpca.open_archive(path).vectors().shape
+        (150, 3)
+        >>> folder.cleanup()
         """
         blocks = (block.values for block in self._reader.vectors(Options()))
         return _gathered(blocks, len(self), self._reader.space.width, np.float32)
 
-    def encode_queries(self, X: Any) -> Array:
-        """Return the float32 vectors with which to search `vectors()`. A 1-D X is one query."""
+    def encode_queries(self, X: object) -> Array:
+        """Return the float32 vectors with which to search `vectors()`.
+
+        Parameters
+        ----------
+        X : array of shape (m, d) or (d,), or any other input
+            Queries, in the units of the rows that were compressed.
+
+        Returns
+        -------
+        ndarray of shape (m, width)
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2, metric="l2")
+        >>> archive = fastpca.open_archive(path)
+        >>> query = archive.encode_queries(X[41])
+        >>> int(((archive.vectors() - query) ** 2).sum(axis=1).argmin())
+        41
+        >>> folder.cleanup()
+        """
         return self._joined(self._projected(self._reader.space.query_model, X))
 
-    def encode_rows(self, X: Any) -> Array:
-        """Return float32 vectors for new rows, to go into an index beside `vectors()`."""
+    def encode_rows(self, X: object) -> Array:
+        """Return float32 vectors for new rows, to go into an index beside `vectors()`.
+
+        Parameters
+        ----------
+        X : array of shape (m, d) or (d,), or any other input
+            Rows, in the units of those that were compressed.
+
+        Returns
+        -------
+        ndarray of shape (m, width)
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2, metric="l2")
+        >>> fastpca.open_archive(path).encode_rows(X[:5] + 0.1).shape
+        (5, 2)
+        >>> folder.cleanup()
+        """
         scores = self._projected(self._reader.saved.model, X)
         return self._joined(map(self._reader.space.vectors, scores))
 
-    def _projected(self, model: Model, X: Any) -> Iterator[Array]:
+    def _projected(self, model: Model, X: object) -> Iterator[Array]:
         numbers = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Real)
         if numbers or getattr(X, "ndim", None) == 1:
             X = np.asarray(X)[None]
@@ -107,7 +263,26 @@ class Archive:
 
 
 def open_archive(path: str | os.PathLike[str]) -> Archive:
-    """Open a file that `compress` wrote, for its model, codes, row IDs and search vectors."""
+    """Open a file that `compress` wrote, for its model, codes, row IDs and search vectors.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    Archive
+
+    Examples
+    --------
+    >>> import tempfile, fastpca
+    >>> from sklearn.datasets import load_iris
+    >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+    >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 2, metric="l2")
+    >>> fastpca.open_archive(path)
+    <fastpca archive iris.parquet: 150 rows of 2 int8 codes, metric='l2'>
+    >>> folder.cleanup()
+    """
     return Archive(path)
 
 
@@ -120,10 +295,33 @@ def decompress(
 ) -> Array | None:
     """Restore the rows of an archive, in their original units and at their original lengths.
 
-    With no `path`, return them as an array. With one, stream them to a .npy, Parquet, Zarr, HDF5
-    or CSV file within `memory_limit`; Parquet and CSV get the labels too.
+    Parameters
+    ----------
+    archive : str, path or Archive
+    path : str or path, optional
+        A .npy, Parquet, Zarr, HDF5 or CSV file to stream the rows to. Parquet and CSV get the
+        labels too.
+    memory_limit : int or str, optional
+        Such as "2GB". It does not count the array that is returned.
+    progress : bool or "auto"
+        As in `PCA`.
+
+    Returns
+    -------
+    ndarray of shape (n, d), or None
+        None if `path` is given.
+
+    Examples
+    --------
+    >>> import tempfile, fastpca
+    >>> from sklearn.datasets import load_iris
+    >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+    >>> _ = fastpca.compress(X, path := f"{folder.name}/iris.parquet", 3)
+    >>> X[0].tolist(), fastpca.decompress(path)[0].round(1).tolist()
+    ([5.1, 3.5, 1.4, 0.2], [5.1, 3.5, 1.4, 0.2])
+    >>> folder.cleanup()
     """
-    reader = archive._reader if isinstance(archive, Archive) else Reader(archive)
+    reader = archive._reader if isinstance(archive, Archive) else ArchiveReader(archive)
     options = Options(memory_limit=memory_limit, progress=progress)
     if path is not None:
         reader.write(path, options)
@@ -132,7 +330,7 @@ def decompress(
     return _gathered(blocks, reader.rows, reader.saved.model.width, reader.restored_dtype)
 
 
-def _gathered(blocks: Iterable[Array], rows: int, width: int, dtype: Any) -> Array:
+def _gathered(blocks: Iterable[Array], rows: int, width: int, dtype: DTypeLike) -> Array:
     out, start = np.empty((rows, width), dtype), 0
     for values in blocks:
         out[start : start + len(values)] = values

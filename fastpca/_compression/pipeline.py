@@ -10,17 +10,17 @@ from dataclasses import replace
 from math import isqrt
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastpca import _fit
 from fastpca import _runtime as runtime
 from fastpca._backends.threads import prefetched
-from fastpca._compression.outcome import Outcome
+from fastpca._compression.outcome import Compression
 from fastpca._compression.quantiser import DTYPES
 from fastpca._compression.recall import Meter, Recall
 from fastpca._compression.space import METRICS
 from fastpca._compression.unit_rows import UnitRows
-from fastpca._compression.writer import Writer
+from fastpca._compression.writer import ArchiveWriter
 from fastpca._sinks import WRITERS, check_output
 from fastpca._sources import open_source
 from fastpca._sources.base import Source
@@ -38,8 +38,16 @@ _FOOTER_BYTES = 4096
 """What the writer keeps for each row group until it closes the file."""
 
 
+class Coding(NamedTuple):
+    """The arguments of `compress` that are not those of a fit."""
+
+    dtype: str
+    metric: str | None
+    recall: float | None
+
+
 def compress(
-    X: Any,
+    X: object,
     path: str | os.PathLike[str],
     n_components: int | float | str | None = None,
     *,
@@ -47,7 +55,7 @@ def compress(
     metric: str | None = None,
     recall: float | None = None,
     **options: Any,
-) -> Outcome:
+) -> Compression:
     """Fit X and write its model, short codes and row IDs to one Parquet file.
 
     Parameters
@@ -69,25 +77,34 @@ def compress(
 
     Returns
     -------
-    Outcome
+    Compression
         With `n_components`, `input_bytes`, `output_bytes` and `reconstruction_error` and, given a
         metric, `recall`, `recall_without_pca` and `advice`.
+
+    Examples
+    --------
+    >>> import tempfile, fastpca
+    >>> from sklearn.datasets import load_wine
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     done = fastpca.compress(load_wine().data, f"{folder}/wine.parquet", 0.9, scale="std")
+    >>> done.n_features, done.n_components, round(done.reconstruction_error, 2)
+    (13, 8, 0.08)
     """
-    settings = Options(n_components, **options)
-    return compress_source(open_source(X), path, settings, dtype, metric, recall, _warn_of)
+    settings, coding = Options(n_components, **options), Coding(dtype, metric, recall)
+    return compress_source(open_source(X), path, settings, coding, report=_warn_of)
 
 
 def compress_source(
     source: Source,
     path: str | os.PathLike[str],
     options: Options,
-    dtype: str,
-    metric: str | None,
-    target: float | None,
+    coding: Coding,
+    *,
     report: Callable[[_fit.Fit], None],
-) -> Outcome:
+) -> Compression:
     """`report` gets the fit as soon as it is done."""
-    _check_request(options, dtype, metric, target)
+    _check_request(options, coding)
+    dtype, metric, target = coding
     _check_files(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
     fitted = UnitRows(source) if cosine else source
@@ -98,25 +115,28 @@ def compress_source(
     _release_memory(options)
 
     recall: Recall | None = None
-    if metric and target:
-        count, recall = Meter(fitted, model, options, metric, dtype, budget).least_count(target)
-        model, options = model.truncate(count), replace(options, n_components=count)
-    elif metric:
-        [recall] = Meter(fitted, model, options, metric, dtype, budget).measure([model.count])
+    if metric:
+        meter = Meter(fitted, model, options, metric=metric, dtype=dtype, budget=budget)
+        if target:
+            count, recall = meter.least_count(target)
+            model, options = model.truncate(count), replace(options, n_components=count)
+        else:
+            [recall] = meter.measure([model.count])
+        del meter
     _release_memory(options)
 
-    writer = Writer(Saved(model, options, plan), dtype, metric)
+    writer = ArchiveWriter(Saved(model, options, plan), dtype, metric)
     rows = UnitRows(source, keep_norms=True) if cosine else source
-    output_bytes = _write(writer, rows, path, budget, recall)
-    outcome = Outcome(
-        model.rows,
-        model.width,
-        model.count,
-        dtype,
-        _input_bytes(source, writer.rows_read),
-        output_bytes,
-        writer.model_bytes,
-        writer.reconstruction_error,
+    output_bytes = _write(writer, rows, path, budget=budget, recall=recall)
+    outcome = Compression(
+        n_samples=model.rows,
+        n_features=model.width,
+        n_components=model.count,
+        dtype=dtype,
+        input_bytes=_input_bytes(source, writer.rows_read),
+        output_bytes=output_bytes,
+        model_bytes=writer.model_bytes,
+        reconstruction_error=writer.reconstruction_error,
     )
     if recall is None:
         return outcome
@@ -134,7 +154,12 @@ def compress_source(
 
 
 def _write(
-    writer: Writer, source: Source, path: str | os.PathLike[str], budget: int, recall: Recall | None
+    writer: ArchiveWriter,
+    source: Source,
+    path: str | os.PathLike[str],
+    *,
+    budget: int,
+    recall: Recall | None,
 ) -> int:
     """Project and write within the budget, and return the size of the archive."""
     model, options = writer.saved.model, writer.saved.options
@@ -170,7 +195,8 @@ def _release_memory(options: Options) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _check_request(options: Options, dtype: str, metric: str | None, target: Any) -> None:
+def _check_request(options: Options, coding: Coding) -> None:
+    dtype, metric, target = coding
     if dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}. Got {dtype!r}.")
     if metric is not None and metric not in METRICS:

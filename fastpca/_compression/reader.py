@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,11 +22,14 @@ from fastpca._values.errors import MemoryLimitError
 from fastpca._values.options import Options, format_bytes
 from fastpca._values.types import Array
 
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch, Table
+
 _BLOCK_BYTES = 4 << 20
 _READER_BYTES = 8 << 20
 
 
-class Reader:
+class ArchiveReader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         with archive_footer.reading(self.path) as (_, (header, model, checksum)):
@@ -59,7 +62,7 @@ class Reader:
         source = matched(model.names, model.width, source)
         return UnitRows(source) if self.normalised else source
 
-    def batches(self, names: list[str], height: int | None = None) -> Iterator[Any]:
+    def batches(self, names: list[str], height: int | None = None) -> Iterator["RecordBatch"]:
         height, rows = height or max(1, _BLOCK_BYTES // (8 * len(self._scales))), 0
         with archive_footer.reading(self.path) as (file, footer):
             if footer.checksum == self._checksum:
@@ -71,13 +74,13 @@ class Reader:
                 return
         raise ValueError(f"{self.path} was replaced after it was opened. Open it again.")
 
-    def codes(self, batch: Any) -> Array:
+    def codes(self, batch: "RecordBatch") -> Array:
         cells, count = batch["codes"], len(self._scales)
         start = cells.offset * count * self.code_dtype.itemsize
         flat = np.frombuffer(cells.buffers()[1], self.code_dtype, len(cells) * count, start)
         return flat.reshape(-1, count)
 
-    def scores(self, batch: Any) -> Array:
+    def scores(self, batch: "RecordBatch") -> Array:
         return decode(self.codes(batch), batch["exponent"].to_numpy(), self._scales)
 
     def vectors(self, options: Options, held: int = 0) -> Iterator[Labelled]:
@@ -110,7 +113,9 @@ class Reader:
         write_blocks(path, blocks, names=names, dtype=dtype, inputs=[self.path])
         return len(names)
 
-    def _labelled(self, options: Options, held: int) -> Iterator[tuple[Any, Any]]:
+    def _labelled(
+        self, options: Options, held: int
+    ) -> Iterator[tuple["RecordBatch", "Table | None"]]:
         """Yield batches, each with the labels that an output table should have."""
         # Where rows were left out, only their numbers tell which ones remain.
         labels = ["row"] * (self.rows < self.header["input_rows"]) + self.label_names

@@ -66,7 +66,14 @@ class Meter:
     """Measures the archives that a model could make of a source: unit rows, under cosine."""
 
     def __init__(
-        self, source: Source, model: Model, options: Options, metric: str, dtype: str, budget: int
+        self,
+        source: Source,
+        model: Model,
+        options: Options,
+        *,
+        metric: str,
+        dtype: str,
+        budget: int,
     ) -> None:
         self.source, self.model, self.options = source.within(budget), model, options
         self.metric, self.dtype = metric, dtype
@@ -81,14 +88,14 @@ class Meter:
         searches = [self._compressed(self.model.truncate(count)) for count in counts]
         if self._least_closeness is None:
             exact, plain = self._uncompressed(lambda rows: rows), self._uncompressed(self._bytes)
-            self._run([exact, plain, *searches])
+            self._search_all([exact, plain, *searches])
             # A row that ties with the last true neighbour is as right as that one.
             last = exact.closeness.min(axis=1, keepdims=True)
             rounding = np.finfo(self.source.description.dtype).eps if self.metric == "cosine" else 0
             self._least_closeness = last - 1e-12 * np.abs(last) - 2 * rounding
             self._without_pca = self._share_right(plain)
         else:
-            self._run(searches)
+            self._search_all(searches)
         return [
             Recall(self._share_right(search), self._without_pca, len(self._picks))
             for search in searches
@@ -146,7 +153,7 @@ class Meter:
     def _share_right(self, search: _Search) -> float:
         return float(np.mean(search.closeness >= self._least_closeness))
 
-    def _run(self, searches: Sequence[_Search]) -> None:
+    def _search_all(self, searches: Sequence[_Search]) -> None:
         for rows, own in self._blocks("Searching"):
             for search in searches:
                 search.add(rows, own, partial(self._closeness, rows))

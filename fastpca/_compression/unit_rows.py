@@ -111,11 +111,13 @@ class _UnitPart(Part):
         return norms
 
 
-def _opened(open_chunk: Callable[[Values], Part], wrap: Callable[[Part], Part], chunk: Any) -> Part:
+def _opened(
+    open_chunk: Callable[[Values], Part], wrap: Callable[[Part], Part], chunk: Values
+) -> Part:
     return wrap(open_chunk(chunk))
 
 
-def _float(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _float(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if is_single(dtype) else np.float64)
 
 

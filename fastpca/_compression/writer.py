@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from fastpca._sources.base import Labelled
 from fastpca._storage import archive_footer, model_file
 from fastpca._system.extras import require
 
+if TYPE_CHECKING:
+    from pyarrow import Schema, Table
+    from pyarrow.parquet import ParquetWriter
 
-class Writer:
+
+class ArchiveWriter:
     """Under cosine, the first label of each block of scores is the rows' length."""
 
     def __init__(self, saved: model_file.Saved, dtype: str, metric: str | None) -> None:
@@ -35,18 +39,18 @@ class Writer:
         return cut_off + self._rounding / (model.weight - 1)
 
     def write(
-        self, path: Path, scores: Iterable[Labelled], group_bytes: int, facts: dict[str, Any]
+        self, path: Path, scores: Iterable[Labelled], group_bytes: int, facts: archive_footer.Header
     ) -> None:
         """`facts` join the header."""
         # The sinks' tables give the labels of all blocks one type, and names that differ from ours.
-        given, pieces = tables(self._coded(scores), ["row"], np.dtype(np.int64))
+        given, blocks = tables(self._coded(scores), ["row"], np.dtype(np.int64))
         own = ["row", "codes", "exponent", *["norm"] * (self.metric == "cosine")]
         labels = [name for name in given.names if name not in own]
         fields = [given.field(name).with_nullable(name in labels) for name in (*own, *labels)]
         schema = pa.schema(fields)
         with path.open("wb") as stream:
             with _open(stream, schema, labels) as file:
-                for group in _grouped(pieces, group_bytes):
+                for group in _grouped(blocks, group_bytes):
                     table = pa.table(group.select(schema.names).columns, schema=schema)
                     file.write_table(table, row_group_size=len(table))
                 file.add_key_value_metadata(self._footer(facts | {"labels": labels}))
@@ -74,7 +78,7 @@ class Writer:
                 columns, names = columns + labels.columns, names + labels.column_names
             yield Labelled(numbers[:, None], pa.table(columns, names))
 
-    def _footer(self, facts: dict[str, Any]) -> dict[str, str | bytes]:
+    def _footer(self, facts: archive_footer.Header) -> dict[str, str | bytes]:
         if self.rows != self.saved.model.rows:
             raise ValueError(
                 f"The input changed while it was read: it had {self.saved.model.rows:,} usable "
@@ -96,7 +100,7 @@ class Writer:
         return entries
 
 
-def _open(stream: Any, schema: Any, labels: list[str]) -> Any:
+def _open(stream: BinaryIO, schema: "Schema", labels: list[str]) -> "ParquetWriter":
     return require("pyarrow.parquet", "io").ParquetWriter(
         stream,
         schema,
@@ -112,9 +116,9 @@ def _open(stream: Any, schema: Any, labels: list[str]) -> Any:
     )
 
 
-def _grouped(pieces: Iterable[Any], group_bytes: int) -> Iterator[Any]:
+def _grouped(blocks: Iterable["Table"], group_bytes: int) -> Iterator["Table"]:
     group, size = [], 0
-    for table in pieces:
+    for table in blocks:
         group.append(table)
         size += table.nbytes + 256 * table.num_columns
         if size >= group_bytes and any(map(len, group)):

@@ -1,4 +1,4 @@
-"""The part of an archive that is not rows. docs/archive-format.md describes it."""
+"""All of an archive that is not rows. docs/archive-format.md describes it."""
 
 import base64
 import io
@@ -7,9 +7,15 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fastpca._system.extras import require
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
+
+Header: TypeAlias = dict[str, Any]
+"""Facts about an archive, as JSON holds them."""
 
 FORMAT = 1
 MAGIC = b"PAR1"
@@ -24,7 +30,7 @@ _BUFFER_BYTES = 1 << 16
 
 
 class Footer(NamedTuple):
-    header: dict[str, Any]
+    header: Header
     model: io.BytesIO
     """A model file."""
     checksum: int
@@ -34,7 +40,7 @@ class _Refused(ValueError):
     """The file is sound, but not for this program."""
 
 
-def pack(facts: Mapping[str, Any], model_file: io.BytesIO) -> dict[str, str | bytes]:
+def pack(facts: Header, model_file: io.BytesIO) -> dict[str, str | bytes]:
     """Return the entries for Parquet's key-value metadata."""
     header, model = json.dumps(facts).encode(), model_file.getbuffer()
     pieces = {
@@ -46,7 +52,7 @@ def pack(facts: Mapping[str, Any], model_file: io.BytesIO) -> dict[str, str | by
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[tuple[Any, Footer]]:
+def reading(path: Path) -> Iterator[tuple["ParquetFile", Footer]]:
     """Yield the `ParquetFile` and its footer. Whatever goes wrong is blamed on the file."""
     arrow, parquet = require("pyarrow", "io"), require("pyarrow.parquet", "io")
     options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
