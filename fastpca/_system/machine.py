@@ -1,12 +1,18 @@
 """What this machine has to spare."""
 
-import os
 import re
 import sys
+from collections.abc import Iterator
 from functools import cache
+from math import ceil
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+# In versions 2 and 1 of control groups. Past memory.high, a process is slowed to a crawl.
+_MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
+# Page cache is left out, since the kernel gives it up on demand. Shared memory it cannot give up.
+_MEMORY_IN_USE = ("anon", "shmem", "slab_unreclaimable"), ("total_rss", "total_shmem")
 
 
 @cache
@@ -14,7 +20,12 @@ def cores() -> int:
     """The cores that this process may use, container quotas included."""
     from joblib import cpu_count
 
-    return cpu_count()
+    count = cpu_count()  # It sees only the quota of the outermost group.
+    for group in _groups("cpu"):
+        quota = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:  # With no quota, there is only a period.
+            count = min(count, ceil(quota[0] / quota[1]))
+    return count
 
 
 def free_memory() -> int:
@@ -23,34 +34,44 @@ def free_memory() -> int:
         import psutil
 
         return int(psutil.virtual_memory().available)
-    free = 1024 * _field(Path("/proc/meminfo"), "MemAvailable")
-    for limit, statistics, used in _container_limits():
-        free = min(free, limit - _field(statistics, used))
+    free = 1024 * _fields(Path("/proc/meminfo")).get("MemAvailable", 0)
+    for limit, group in _container_limits():
+        use = _fields(group / "memory.stat")
+        used = max(sum(use.get(name, 0) for name in names) for names in _MEMORY_IN_USE)
+        free = min(free, limit - used)
     return max(free, 0)
 
 
 @cache
-def _container_limits() -> list[tuple[int, Path, str]]:
-    """Each memory limit on this process's control groups, and where their use is reported."""
-    memberships = Path("/proc/self/cgroup")
-    limits = []
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+def _container_limits() -> list[tuple[int, Path]]:
+    """Each memory limit on this process, with the control group that sets it."""
+    return [
+        (min(limits), group)
+        for group in _groups("memory")
+        if (limits := _numbers(group, *_MEMORY_LIMITS))
+    ]
+
+
+def _groups(controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's control group and of all those around it."""
+    for line in _text(_MEMBERSHIPS).splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        # Page cache is left out of the use, since the kernel gives it up on demand.
-        name, used = (
-            ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
-        )
-        for level in (Path(group), *Path(group).parents):
-            file = _CGROUP / controllers / level.relative_to("/") / name
-            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                limits.append((int(text), file.with_name("memory.stat"), used))
-    return limits
+        if not controllers or controller in controllers.split(","):
+            for level in (Path(group), *Path(group).parents):
+                yield _CGROUP / controllers / level.relative_to("/")
 
 
-def _field(file: Path, name: str) -> int:
-    match = (
-        re.search(rf"^{name}:? +(\d+)", file.read_text(), re.MULTILINE) if file.exists() else None
-    )
-    return int(match[1]) if match else 0
+def _numbers(group: Path, *files: str) -> list[int]:
+    """Return what the files hold, but for "max" and -1, which stand for no limit."""
+    return [int(word) for file in files for word in _text(group / file).split() if word.isdigit()]
+
+
+def _fields(file: Path) -> dict[str, int]:
+    return {name: int(size) for name, size in re.findall(r"(?m)^(\w+):? +(\d+)", _text(file))}
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
