@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median
 from time import perf_counter, sleep
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from fastpca._values.types import Array, Values
+
+T = TypeVar("T")
 
 _PAUSE = 0.15
 """BLAS's threads go on spinning after a call, and would slow the next runner."""
@@ -17,13 +20,13 @@ _BLOCK_ENTRIES = 1 << 23
 _LARGEST_MATRIX = 5000
 
 
-class Lap(NamedTuple):
+class Lap(NamedTuple, Generic[T]):
     seconds: float
     """The median."""
-    result: Any
+    result: T
 
 
-def race(runners: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, Lap]:
+def race(runners: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, Lap[T]]:
     """Warm each runner up, then time them in turn, so that a busy spell slows them all."""
     results = {name: run() for name, run in runners.items()}
     times: dict[str, list[float]] = {name: [] for name in runners}
@@ -36,7 +39,7 @@ def race(runners: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, La
     return {name: Lap(median(times[name]), results[name]) for name in runners}
 
 
-def worst_error(variances: Any, exact: Array) -> float:
+def worst_error(variances: ArrayLike, exact: Array) -> float:
     """Return the largest relative error, over the variances that float64 can tell from zero."""
     real = exact > 1e-12 * exact[0]
     return float(np.abs(np.asarray(variances, float)[real] / exact[real] - 1).max(initial=0))
@@ -57,7 +60,7 @@ def exact_variances(X: Values, count: int) -> Array:
         values = linalg.eigvalsh(sum(block.T @ block for block in centred()))
     else:
 
-        def apply(vector: Array) -> Any:
+        def apply(vector: Array) -> Values:
             if not sparse.issparse(X):
                 return sum(block @ vector @ block for block in centred())
             scores = X @ vector - mean @ vector

@@ -1,9 +1,10 @@
 """Made-up data with a known kind of spectrum, for `fastpca bench` and the benchmarks."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastpca._values.types import Array
@@ -11,7 +12,7 @@ from fastpca._values.types import Array
 _BLOCK_ENTRIES = 1 << 23
 
 
-def dense_blocks(rows: int, width: int, dtype: Any, seed: int = 0) -> Iterator[Array]:
+def dense_blocks(rows: int, width: int, dtype: DTypeLike, seed: int = 0) -> Iterator[Array]:
     """Yield rows whose i-th principal variance is 1/i, randomly rotated, around a mean of 3.
 
     Bytes have a standard deviation of 40 around the middle of their range, and are clipped to it.
@@ -27,19 +28,19 @@ def dense_blocks(rows: int, width: int, dtype: Any, seed: int = 0) -> Iterator[A
         if dtype.kind == "f":
             yield (block + 3).astype(dtype, copy=False)
         else:
-            low = np.iinfo(dtype).min
+            low = np.iinfo(dtype.name).min
             block *= 40 / np.sqrt((axes**2).sum() / width)
             yield np.clip(np.rint(block) + low + 128, low, low + 255).astype(dtype)
 
 
-def dense_rows(rows: int, width: int, dtype: Any, order: Any = "C") -> Array:
+def dense_rows(rows: int, width: int, dtype: DTypeLike, order: Literal["C", "F"] = "C") -> Array:
     matrix, start = np.empty((rows, width), dtype, order), 0
     for block in dense_blocks(rows, width, dtype):
         matrix[start : (start := start + len(block))] = block
     return matrix
 
 
-def cell_counts(rows: int, width: int) -> Any:
+def cell_counts(rows: int, width: int) -> sparse.csr_array:
     """Return log1p of Poisson counts from 60 groups, as float32 CSR that is about 6.5% full."""
     rng = np.random.default_rng(0)
     rates = rng.gamma(0.3, 0.25, (60, width))

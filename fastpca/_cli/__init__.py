@@ -1,9 +1,10 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
 import errno
+import io
+import os
 import signal
 import sys
-from typing import Any
 
 import click
 
@@ -15,13 +16,15 @@ from fastpca._cli.demo import demo
 from fastpca._cli.fit import fit
 from fastpca._cli.info import info
 from fastpca._cli.report import report
+from fastpca._cli.supervisor import supervise
 from fastpca._cli.transform import inverse, transform
+from fastpca._system.display import printable_lines
 
 
 class _Commands(click.Group):
     """Turns the failures that a user can cause into one message and a non-zero exit."""
 
-    def invoke(self, context: click.Context) -> Any:
+    def invoke(self, context: click.Context) -> object:
         try:
             return super().invoke(context)
         except KeyboardInterrupt:
@@ -32,9 +35,14 @@ class _Commands(click.Group):
             if error.errno == errno.EPIPE:
                 raise
             place = f": {error.filename}" if error.filename else ""
-            raise click.ClickException(f"{error.strerror or error}{place}") from error
+            raise click.ClickException(
+                printable_lines(f"{error.strerror or error}{place}")
+            ) from error
         except (ValueError, ImportError, MemoryError) as error:
-            raise click.ClickException(str(error) or "Out of memory.") from error
+            raise click.ClickException(printable_lines(error) or "Out of memory.") from error
+        except click.ClickException as error:
+            error.message = printable_lines(error.message)  # type: ignore[misc]
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -48,9 +56,9 @@ for command in (fit, transform, inverse, compress, decompress, report, cluster, 
 
 
 def main() -> None:
-    # Leaving by an exception lets a half-written output be removed.
-    for name in ("SIGTERM", "SIGHUP"):
-        # Windows has no SIGHUP, and nohup has it ignored.
-        if (ending := getattr(signal, name, None)) and signal.getsignal(ending) == signal.SIG_DFL:
-            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+    if hasattr(os, "fork"):
+        supervise()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on standard error, a letter that the terminal lacks is spelt by its number.
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="fastpca")

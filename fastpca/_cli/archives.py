@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastpca._storage.model_file import is_archive
 from fastpca._values.options import format_bytes
 
 if TYPE_CHECKING:
     from fastpca._compression.reader import ArchiveReader
+    from fastpca._storage.archive_footer import Header
 
 _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "recall")
 
@@ -21,7 +22,7 @@ def open_if_archive(path: str) -> ArchiveReader | None:
     return ArchiveReader(path)
 
 
-def archive_facts(archive: ArchiveReader) -> dict[str, Any]:
+def archive_facts(archive: ArchiveReader) -> Header:
     return {key: archive.header[key] for key in _FACTS} | {"bytes": archive.path.stat().st_size}
 
 

@@ -1,11 +1,15 @@
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fastpca._cli.messages import notice, open_inputs
-from fastpca._cli.options import json_option
+from fastpca._cli.options import Given, json_option
 from fastpca._cli.reading import reading_options
+
+if TYPE_CHECKING:
+    from fastpca._sources.base import Source
+    from fastpca._values.types import Values
 
 _PEER = "scikit-learn"
 _SAMPLE = (500_000, 128, "float32")
@@ -21,7 +25,7 @@ _SHARE_OF_FREE_MEMORY = 0.2
 @reading_options
 @json_option
 def bench(
-    inputs: tuple[str, ...], count: int | None, repeats: int, reading: dict[str, Any], as_json: bool
+    inputs: tuple[str, ...], count: int | None, repeats: int, reading: Given, as_json: bool
 ) -> None:
     """Time every working backend beside scikit-learn, on your data or on a sample."""
     from functools import partial
@@ -64,7 +68,7 @@ def bench(
     notice("The error is that of the worst variance, relative to a float64 calculation.")
 
 
-def _rows_in_memory(source: Any) -> Any:
+def _rows_in_memory(source: "Source") -> "Values":
     """Read the complete rows, or as many as leave room for the peer."""
     import numpy as np
     from scipy import sparse

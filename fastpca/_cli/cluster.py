@@ -1,10 +1,9 @@
 import json
-from typing import Any
 
 import click
 
 from fastpca._cli.messages import notice, open_inputs, report_fit
-from fastpca._cli.options import fitting_options, inputs_argument, json_option
+from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
 
 eps_option = click.option(
@@ -34,8 +33,8 @@ def cluster(
     output: str | None,
     eps: float | None,
     min_samples: int | None,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
+    settings: Given,
+    reading: Given,
     as_json: bool,
 ) -> None:
     """Cluster rows with DBSCAN on their first K components (2 by default)."""

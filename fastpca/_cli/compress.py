@@ -1,10 +1,9 @@
 import json
-from typing import Any
 
 import click
 
 from fastpca._cli.messages import notice, open_inputs, report_fit
-from fastpca._cli.options import fitting_options, inputs_argument, json_option
+from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
 
 
@@ -38,8 +37,8 @@ def compress(
     dtype: str,
     metric: str | None,
     recall: float | None,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
+    settings: Given,
+    reading: Given,
     as_json: bool,
 ) -> None:
     """Shrink rows to short codes, in one file with their model."""

@@ -1,11 +1,12 @@
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from time import perf_counter
 
 import click
 
 from fastpca._cli.fit import fit
 from fastpca._cli.transform import inverse, transform
+from fastpca._system.scratch import scratch_folder
 
 _PATCH, _COMPONENTS = 8, 24
 
@@ -27,9 +28,9 @@ def demo(context: click.Context) -> None:
         f"{len(patches):,} patches of {patches.shape[1]} values, from the two sample photographs "
         "that come with scikit-learn.\nThe first run on a machine also compiles the kernels."
     )
-    with TemporaryDirectory() as folder:
+    with scratch_folder(Path(gettempdir())) as folder:
         names = ("patches.npy", "model.npz", "scores.npy", "restored.npy")
-        paths = {name: str(Path(folder, name)) for name in names}
+        paths = {name: str(folder / name) for name in names}
         np.save(paths["patches.npy"], patches)
         for command, line in (
             (fit, f"patches.npy -k {_COMPONENTS} -o model.npz"),

@@ -5,6 +5,7 @@ import click
 from fastpca import __version__
 from fastpca._cli.messages import summary, variance_table
 from fastpca._cli.options import json_option
+from fastpca._system.display import printable
 
 
 @click.command()
@@ -49,4 +50,4 @@ def _describe_model(path: str, as_json: bool) -> str:
     ]
     if model.names:
         lines.append(f"Columns: {', '.join(model.names[:50])}" + ", ..." * (model.width > 50))
-    return "\n".join([*lines, variance_table(model)])
+    return "\n".join([*map(printable, lines), variance_table(model)])

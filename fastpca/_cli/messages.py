@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from fastpca._system.display import printable_lines
+
 if TYPE_CHECKING:
+    from fastpca._cli.options import Given
     from fastpca._fit import Fit
     from fastpca._sources.base import Source
     from fastpca._values.model import Model
@@ -16,10 +19,10 @@ _SHOWN_COMPONENTS = 10
 
 
 def notice(text: str) -> None:
-    click.echo(text, err=True)
+    click.echo(printable_lines(text), err=True)
 
 
-def open_inputs(inputs: tuple[str, ...], reading: dict[str, Any]) -> Source:
+def open_inputs(inputs: tuple[str, ...], reading: Given) -> Source:
     """Open a command's inputs, and say how they were understood."""
     from fastpca._sources import scan
 
@@ -39,7 +42,7 @@ def report_fit(fit: Fit) -> None:
         notice(f"Warning: {fit.warning}")
 
 
-def summary(model: Model, plan: Plan) -> dict[str, Any]:
+def summary(model: Model, plan: Plan) -> dict[str, object]:
     return {
         "n_samples": model.rows,
         "n_features": model.width,

@@ -10,11 +10,15 @@ import click
 from fastpca._system.extras import require
 from fastpca._values.choices import CHOICES
 
-Command: TypeAlias = Callable[..., Any]
+Command: TypeAlias = Callable[..., None]
+Given: TypeAlias = dict[str, Any]
+"""The options that the user gave, by their names in Python."""
 
 
-def _components(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    if text in (None, "mle"):
+def _components(
+    context: click.Context, option: click.Parameter, text: str | None
+) -> float | str | None:
+    if text is None or text == "mle":
         return text
     try:
         number = int(text) if text.isdigit() else float(text)
@@ -73,8 +77,10 @@ def fitting_options(command: Command) -> Command:
 
 def _gathering(command: Command, options: dict[str, Callable[[Command], Command]]) -> Command:
     @wraps(command)
-    def gather(**arguments: Any) -> Any:
-        given = {name: value for name in options if (value := arguments.pop(name)) is not None}
+    def gather(**arguments: object) -> None:
+        given: Given = {
+            name: value for name in options if (value := arguments.pop(name)) is not None
+        }
         if "scheduler" not in given:
             return command(settings=given, **arguments)
         if given.get("backend", "auto") not in ("auto", "dask"):

@@ -1,14 +1,17 @@
 """The options that say how inputs are read, shared by every command that takes inputs."""
 
 import csv
-from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import click
 
+from fastpca._cli.options import Command
 
-def _split(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+
+def _split(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> list[str] | None:
     """Split at commas, except inside double quotes."""
     return [item for text in texts for row in csv.reader([text]) for item in row if item] or None
 
@@ -37,16 +40,16 @@ _OPTIONS = {
 }
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def reading_options(command: Command) -> Command:
     """Add the options of `scan` to a command, which gets those that were given as `reading`."""
 
     @wraps(command)
-    def gather(*args: Any, **kwargs: Any) -> Any:
+    def gather(*args: object, **kwargs: object) -> None:
         values = {name: kwargs.pop(name) for name in _OPTIONS}
         reading = {name: value for name, value in values.items() if value is not None}
         return command(*args, reading=reading, **kwargs)
 
-    decorated: Callable[..., Any] = gather
+    decorated: Command = gather
     for option in reversed(_OPTIONS.values()):
         decorated = option(decorated)
     return decorated

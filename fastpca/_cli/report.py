@@ -4,7 +4,7 @@ import click
 
 from fastpca._cli.cluster import eps_option, min_samples_option
 from fastpca._cli.messages import notice, open_inputs, report_fit
-from fastpca._cli.options import fitting_options, inputs_argument
+from fastpca._cli.options import Given, fitting_options, inputs_argument
 from fastpca._cli.reading import reading_options
 
 
@@ -22,8 +22,8 @@ from fastpca._cli.reading import reading_options
 def report(
     inputs: tuple[str, ...],
     output: str,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
+    settings: Given,
+    reading: Given,
     **request: Any,
 ) -> None:
     """Write one HTML page with the plots, tables and warnings of a fit."""

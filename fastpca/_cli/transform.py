@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from fastpca._cli.messages import notice, open_inputs
-from fastpca._cli.options import inputs_argument, running_options
+from fastpca._cli.options import Given, inputs_argument, running_options
 from fastpca._cli.reading import reading_options
 
 _FORMATS = "A .npy, .parquet, .zarr, .h5, .csv or .tsv file."
@@ -41,12 +41,13 @@ def inverse(**arguments: Any) -> None:
 
 
 def _apply(
+    *,
     inverse: bool,
     model: str,
     inputs: tuple[str, ...],
     output: str,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
+    settings: Given,
+    reading: Given,
     queries: bool = False,
 ) -> None:
     from dataclasses import replace

@@ -1,6 +1,8 @@
 """Nearest neighbours from SciPy and scikit-learn, asked for in batches of bounded size."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,6 +11,7 @@ from fastpca._backends.threads import thread_count
 from fastpca._values.types import Array
 
 _BATCH_ENTRIES = 1 << 19
+_TASK_QUERIES = 2048
 # Where scikit-learn, too, gives up on trees for matrix products.
 _WIDEST_TREE = 15
 
@@ -26,8 +29,13 @@ def nearest(
         bound = radius * (1 + 1e-9) + 1e-150
 
         def search(batch: Array) -> Array:
-            workers = threads if len(batch) > 1000 else 1
-            return tree.query(batch, count, distance_upper_bound=bound, workers=workers)[1]
+            query = partial(tree.query, k=count, distance_upper_bound=bound)
+            if len(batch) <= _TASK_QUERIES:
+                return query(batch)[1]
+            # On Ctrl-C, the tree's own workers go on writing to arrays that have been freed.
+            with ThreadPoolExecutor(threads) as pool:
+                tasks = np.array_split(batch, 1 + len(batch) // _TASK_QUERIES)
+                return np.concatenate([found for _, found in pool.map(query, tasks)])
     else:
         from sklearn.neighbors import NearestNeighbors
 

@@ -6,7 +6,8 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from fastpca._system.scratch import OLD, scratch_folder
 
 
 def check_target(path: str | os.PathLike[str], *, store: bool = False) -> Path:
@@ -33,21 +34,22 @@ def replacing(path: str | os.PathLike[str], *, store: bool = False) -> Iterator[
     """Yield a scratch path that takes the place of `path` once the body has succeeded."""
     target = check_target(path, store=store)
     # Beside the target, because a rename is atomic only within one file system.
-    with TemporaryDirectory(prefix=".fastpca-", dir=target.parent) as folder:
-        scratch = Path(folder, target.name)
+    with scratch_folder(target.parent) as folder:
+        scratch = folder / target.name
         try:
             yield scratch
         except OSError as error:
             # A failed write names no file, or the scratch one. Failed reads name their input.
-            if error.errno and (error.filename is None or folder in str(error.filename)):
+            if error.errno and (error.filename is None or folder.name in str(error.filename)):
                 raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
             raise
         if store and target.exists():
-            _swap(scratch, target)
-        else:
-            if target.exists():
-                shutil.copymode(target, scratch)
-            scratch.replace(target)
+            # A folder cannot be renamed onto another, so the old one steps aside.
+            (folder / OLD).mkdir()
+            target.rename(folder / OLD / target.name)
+        elif target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
 
 
 def _is_zarr_array(folder: Path) -> bool:
@@ -55,14 +57,3 @@ def _is_zarr_array(folder: Path) -> bool:
     return (folder / ".zarray").is_file() or (
         header.is_file() and json.loads(header.read_bytes()).get("node_type") == "array"
     )
-
-
-def _swap(scratch: Path, target: Path) -> None:
-    """A folder cannot be renamed onto another, so the old one steps aside, and back on failure."""
-    old = scratch.with_name(f"{scratch.name}.old")
-    try:
-        target.rename(old)
-        scratch.rename(target)
-    finally:
-        if not target.exists():
-            old.rename(target)

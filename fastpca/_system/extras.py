@@ -1,10 +1,10 @@
 """Optional libraries, imported with advice for when they are absent."""
 
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
 
-def require(module: str, extra: str) -> Any:
+def require(module: str, extra: str) -> ModuleType:
     """Import `module`, or say which extra of fastpca brings it."""
     try:
         return import_module(module)

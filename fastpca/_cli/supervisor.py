@@ -1,0 +1,69 @@
+"""Lets a signal stop a command at once, whatever the command is doing.
+
+Python handles a signal only between two of its own steps, and one call of LAPACK can hold every
+thread for minutes. Unwinding would also free arrays under threads that still read them. So a child
+process does the work, while the first one only waits, to kill it and to clear up after it.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from fastpca._system import scratch
+
+_PR_SET_PDEATHSIG = 1
+
+
+def supervise() -> None:
+    """Return in a child process. The caller's own process ends when that one does, as it does."""
+    # A signal that the caller ignores, as nohup does SIGHUP, stays ignored.
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [number for number in endings if signal.getsignal(number) != signal.SIG_IGN]
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    for number in (*heeded, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    parent, (listen, tell) = os.getpid(), os.pipe()
+    if child := os.fork():
+        os.close(tell)
+        _watch(child, listen, heeded)
+    os.close(listen)
+    scratch.announce = lambda folder: os.write(tell, os.fsencode(folder) + b"\0")
+    # The work must not outlive a `kill -9`. Elsewhere it ends at that write, before any output.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _watch(child: int, listen: int, heeded: list[signal.Signals]) -> NoReturn:
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        os.kill(child, signal.SIGKILL)
+
+    for number in heeded:
+        signal.signal(number, stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, heeded)
+    with os.fdopen(listen, "rb") as pipe:
+        folders = pipe.read().split(b"\0")[:-1]  # The pipe closes as the child ends.
+    for number in heeded:
+        signal.signal(number, signal.SIG_IGN)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if status >= 0:
+        os._exit(status)
+
+    for folder in folders:
+        scratch.discard(Path(os.fsdecode(folder)))
+    cause = received[0] if received else -status
+    if cause == signal.SIGINT:
+        with suppress(OSError):
+            os.write(2, b"\nInterrupted.\n")
+    elif cause not in heeded:  # A crash, or the kernel's answer to a lack of memory.
+        os.kill(os.getpid(), cause)
+    os._exit(128 + cause)

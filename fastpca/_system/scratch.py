@@ -1,0 +1,34 @@
+"""Folders for work in progress, which another process can clear up if this one is killed."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+OLD = ".fastpca-old"
+"""The subfolder in which a store waits while it is replaced."""
+
+announce: Callable[[Path], object] | None = None
+"""Told of each folder before it exists. The command line's supervisor sets it."""
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new private folder in `parent`, and remove it afterwards."""
+    folder = parent / f".fastpca-{os.urandom(6).hex()}"
+    if announce:
+        announce(folder)
+    try:
+        folder.mkdir(0o700)
+        yield folder
+    finally:
+        discard(folder)
+
+
+def discard(folder: Path) -> None:
+    """Remove a scratch folder, after putting back a store whose successor never arrived."""
+    for store in folder.glob(f"{OLD}/*"):
+        if not (home := folder.with_name(store.name)).exists():
+            store.rename(home)
+    shutil.rmtree(folder, ignore_errors=True)
