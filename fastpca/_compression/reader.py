@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,9 +25,12 @@ from fastpca._values.types import Array
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch, Table
+    from pyarrow.parquet import ParquetFile
 
 _BLOCK_BYTES = 4 << 20
+_LABEL_BYTES = 2 << 20
 _READER_BYTES = 8 << 20
+_PROBED_ROWS = 16
 
 
 class ArchiveReader:
@@ -64,11 +68,14 @@ class ArchiveReader:
 
     def batches(self, names: list[str], height: int | None = None) -> Iterator["RecordBatch"]:
         height, rows = height or max(1, _BLOCK_BYTES // (8 * len(self._scales))), 0
+        labels = [name for name in names if name in self.label_names]
         with archive_footer.reading(self.path) as (file, footer):
             if footer.checksum == self._checksum:
-                for batch in file.iter_batches(height, columns=names, use_threads=False):
-                    rows += len(batch)
-                    yield batch.select(names)
+                for group in range(file.num_row_groups):
+                    size = _fitting(file, group, labels, height) if labels else height
+                    for batch in file.iter_batches(size, [group], names, use_threads=False):
+                        rows += len(batch)
+                        yield batch.select(names)
                 if rows != self.rows:
                     raise ValueError(f"it has {rows:,} of its {self.rows:,} rows")
                 return
@@ -135,3 +142,13 @@ class ArchiveReader:
                 "may be used. Raise memory_limit (--memory-limit)."
             )
         return max(1, min(_BLOCK_BYTES // (8 * model.width), (budget - fixed) // (2 * per_row)))
+
+
+def _fitting(file: "ParquetFile", group: int, labels: list[str], height: int) -> int:
+    """Return how many rows of a row group to read at once, if their labels may be long."""
+    stored = file.metadata.row_group(group)
+    # Parquet counts a repeated label once, so the first rows are weighed too.
+    first = islice(file.iter_batches(_PROBED_ROWS, [group], labels, use_threads=False), 1)
+    sizes = [rows.nbytes // len(rows) for rows in first]
+    row_bytes = max([1, stored.total_byte_size // (stored.num_rows or 1), *sizes])
+    return max(1, min(height, _LABEL_BYTES // row_bytes))

@@ -40,7 +40,7 @@ class Request(NamedTuple):
 
 
 def report(
-    X: Any,
+    X: object,
     path: str | os.PathLike[str],
     n_components: int | float | str | None = None,
     *,
@@ -56,7 +56,7 @@ def report(
 
     Parameters
     ----------
-    X
+    X : array, table, path, folder, glob or list of those
         Anything that `PCA.fit` takes, except an iterator; or an array of images.
     path : path
         Where the page goes. Its name ends with .html.
@@ -67,16 +67,36 @@ def report(
     color, labels : str, optional
         The column that colours the map, and the one that names its points. By default they are
         picked from the label columns; "" picks none.
-    cluster, eps, min_samples
-        Any of them adds DBSCAN's clusters, as `fastpca.cluster` finds them.
+    cluster : bool
+    eps : float, optional
+    min_samples : int, optional
+        Any of these three adds DBSCAN's clusters, as `fastpca.cluster` finds them.
     **options
         Any other argument of `PCA`, such as `scale="std"`.
+
+    Returns
+    -------
+    list of str
+        The mistakes that the data suggests, such as a column that needs scaling.
+
+    Examples
+    --------
+    >>> import tempfile, fastpca
+    >>> from sklearn.datasets import load_wine
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     (warning,) = fastpca.report(load_wine().data, f"{folder}/wine.html")
+    >>> warning.partition(",")[0]
+    'Column 12 alone holds 99.8% of the variance'
     """
-    request = Request(title, color, labels, cluster, eps, min_samples)
+    request = Request(
+        title=title, color=color, labels=labels, cluster=cluster, eps=eps, min_samples=min_samples
+    )
     return write_report(X, path, Options(n_components, **options), request).warnings
 
 
-def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Request) -> Findings:
+def write_report(
+    X: object, path: str | os.PathLike[str], options: Options, ask: Request
+) -> Findings:
     require("jinja2", "plot")
     require("matplotlib", "plot")
     from fastpca._report.page import render
@@ -97,19 +117,18 @@ def write_report(X: Any, path: str | os.PathLike[str], options: Options, ask: Re
     fit = fit._replace(model=replace(model, names=model.names or _titles(source)))
     head, head_labels = read_head(source, min(_HEAD_ROWS, max(3, _HEAD_VALUES // data.width)))
     findings = Findings(
-        source,
-        options,
-        fit,
-        chosen.count if chosen else None,
-        clustering,
-        head,
-        head_labels,
-        advice(fit, options, head),
+        source=source,
+        options=options,
+        fit=fit,
+        k=chosen.count if chosen else None,
+        clustering=clustering,
+        head=head,
+        head_labels=head_labels,
+        warnings=advice(fit, options, head),
     )
     page = render(findings, ask.title, ask.color, ask.labels)
     with replacing(path) as scratch:
-        # A file name that is not valid Unicode must not stop the page.
-        scratch.write_text(page, "utf-8", "replace")
+        scratch.write_text(page, "utf-8")
     return findings
 
 
@@ -136,7 +155,7 @@ def _check(source: Source, path: str | os.PathLike[str], ask: Request) -> None:
             next(read_column(source, name), None)
 
 
-def _with_context(options: Options, data: Description) -> Any:
+def _with_context(options: Options, data: Description) -> float | str | None:
     """Return how many components to fit: a choice of k is judged by those that follow it."""
     wanted, side = options.n_components, _side(data)
     check_count(options, data.rows, data.width)

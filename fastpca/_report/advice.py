@@ -6,6 +6,7 @@ import numpy as np
 
 from fastpca._fit import Fit
 from fastpca._sources.errors import listing
+from fastpca._system.display import printable
 from fastpca._values.model import Model
 from fastpca._values.options import Options
 from fastpca._values.types import Array
@@ -29,7 +30,7 @@ def advice(fit: Fit, options: Options, head: Array) -> list[str]:
 
 
 def _name(model: Model, column: int) -> str:
-    return f"“{listing([model.names[column]])}”" if model.names else f"{column}"
+    return f"“{printable(listing([model.names[column]]))}”" if model.names else f"{column}"
 
 
 def _owner(model: Model) -> str | None:

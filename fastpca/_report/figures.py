@@ -2,14 +2,16 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-from matplotlib import style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastpca import plot
@@ -23,12 +25,13 @@ from fastpca.plot._colors import GAPS, cluster_coloring, coloring
 from fastpca.plot._images import can_show
 from fastpca.plot._maps import MOST_POINTS, draw_map
 from fastpca.plot._style import percent
+from fastpca.plot._turns import default_style
 
 # The browser sets the text, so that it is sharp, and right in any script.
-_STYLE: list[Any] = [
-    "default",
-    {"svg.fonttype": "none", "svg.hashsalt": "fastpca", "font.size": 11},
-]
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "fastpca"}
+_MISSING_LETTERS = re.compile("Glyph .* missing|Matplotlib currently does not support")
+# The page stretches each picture, which enlarges its text with no setting for other plots to see.
+_ZOOM = 1.1
 _PHONE = 4.4
 _MOST_ROWS, _ROW_BYTES = 2_000_000, 200
 _MOST_NAMED_ROWS, _MOST_GROUPS = 1000, 12
@@ -93,10 +96,12 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
     if labels:
         caption += " Names are left out where there is no room."
     draw = partial(draw_map, model, (0, 1), points)
-    pictures = {"map": _picture(partial(draw, colors, names), caption, (10.4, 6.4), 5.2)}
+    pictures = {
+        "map": _picture(partial(draw, colors=colors, names=names), caption, (10.4, 6.4), 5.2)
+    }
     if model.image_shape is None and (model.names or model.width <= 3 * _MOST_ARROWS):
         pictures["biplot"] = _picture(
-            partial(draw, colors, None, arrows=_MOST_ARROWS),
+            partial(draw, colors=colors, arrows=_MOST_ARROWS),
             "The same rows, with an arrow for each column"
             + f" among the {_MOST_ARROWS} strongest" * (model.width > _MOST_ARROWS)
             + ". Rows that lie further along an arrow tend to have more of that column, and "
@@ -108,7 +113,7 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
         colors = cluster_coloring(clusters.labels, clusters.core)
         colors = colors._replace(codes=sampled([colors.codes]), core=sampled([clusters.core]))
         pictures["clusters"] = _picture(
-            partial(draw, colors, None),
+            partial(draw, colors=colors),
             f"Core points have at least {clusters.min_samples} rows within {clusters.eps:g}, "
             "themselves included. Border points lie that close to a core point. The rest is noise.",
             (10.4, 6),
@@ -129,9 +134,10 @@ def _distinct(values: Array) -> set[str]:
 
 def _group_column(found: Findings) -> str | None:
     # In sorted data, the first rows may all be of one group.
-    for least in (2, 1) if len(found.head) < found.fit.rows_read else (2,):
+    for least in (2, 1):
         for name, values in found.head_labels.items():
-            if least <= len(_distinct(values)) <= min(_MOST_GROUPS, len(values) / 2):
+            fewest = least if len(values) < found.fit.rows_read else 2
+            if fewest <= len(_distinct(values)) <= min(_MOST_GROUPS, len(values) / 2):
                 return name
     return None
 
@@ -152,11 +158,11 @@ def _images(found: Findings, shape: tuple[int, ...]) -> dict[str, Picture]:
     examples = found.head[np.unique(np.linspace(0, len(found.head) - 1, 3).astype(int))]
     images, count = scan(examples.reshape(-1, *shape)), min(11, model.count)
 
-    def eigenfaces(ax: Any) -> None:
-        plot.eigenfaces(model, columns=3 if ax.figure.get_figwidth() == _PHONE else 6, ax=ax)
+    def eigenfaces(ax: Axes) -> None:
+        plot.eigenfaces(model, columns=3 if _on_a_phone(ax) else 6, ax=ax)
 
-    def reconstructions(ax: Any) -> None:
-        steps = 3 if ax.figure.get_figwidth() == _PHONE else 5
+    def reconstructions(ax: Axes) -> None:
+        steps = 3 if _on_a_phone(ax) else 5
         ks = np.unique(np.geomspace(1, kept.count, steps + 1)[1:].round().astype(int))
         plot.reconstructions(kept, images, ks.tolist(), ax=ax)
 
@@ -178,16 +184,35 @@ def _images(found: Findings, shape: tuple[int, ...]) -> dict[str, Picture]:
 
 
 def _picture(
-    draw: Callable[..., Any], caption: str, size: tuple[float, float], phone_height: float
+    draw: Callable[..., object], caption: str, size: tuple[float, float], phone_height: float
 ) -> Picture:
     return Picture(_svg(draw, size), _svg(draw, (_PHONE, phone_height)), caption)
 
 
-def _svg(draw: Callable[..., Any], size: tuple[float, float]) -> str:
-    with style.context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, file = Figure(size, layout="constrained"), io.BytesIO()
+def _svg(draw: Callable[..., object], size: tuple[float, float]) -> str:
+    with default_style(_SVG), _any_letters():
+        figure = Figure((size[0] / _ZOOM, size[1] / _ZOOM), layout="constrained")
+        file = io.BytesIO()
         draw(ax=figure.add_subplot())
         blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file, format="svg", dpi=170, metadata=blank)
+        figure.savefig(file, format="svg", dpi=170 * _ZOOM, metadata=blank)
     return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _on_a_phone(ax: Axes) -> bool:
+    return ax.figure.bbox.width / ax.figure.dpi <= _PHONE
+
+
+@contextmanager
+def _any_letters() -> Iterator[None]:
+    """Hide warnings of letters that the browser will supply.
+
+    `catch_warnings` swaps the whole list of filters, which two threads can leave swapped for good.
+    """
+    filters, ours = cast(list, warnings.filters), ("ignore", _MISSING_LETTERS, UserWarning, None, 0)
+    filters.insert(0, ours)
+    try:
+        yield
+    finally:
+        if ours in filters:
+            filters.remove(ours)

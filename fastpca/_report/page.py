@@ -14,6 +14,7 @@ from fastpca._cluster import counted
 from fastpca._report.figures import figures
 from fastpca._report.findings import Findings
 from fastpca._sources.errors import listing
+from fastpca._system.display import printable_lines
 from fastpca._values.model import Model
 from fastpca._values.options import format_bytes
 from fastpca.plot._fitted import column_name, largest, loadings_of, title
@@ -39,7 +40,7 @@ def render(found: Findings, heading: str | None, color: str | None, labels: str 
     names = [file.name for file in files]
     if heading is None and files:
         heading = names[0] if len(files) == 1 else _shared_folder(files)
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         found=found,
         model=model,
         warnings=[_FLAGS.split(text) for text in found.warnings],
@@ -51,6 +52,7 @@ def render(found: Findings, heading: str | None, color: str | None, labels: str 
         pictures=figures(found, color, labels),
         version=__version__,
     )
+    return printable_lines(page)
 
 
 def _shared_folder(files: Sequence[Path]) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.font_manager import FontProperties
@@ -24,7 +25,7 @@ class Groups(NamedTuple):
     core: Array | None = None
     """For clusters: the core points. Border points are drawn as rings, and noise as crosses."""
 
-    def rgba(self, rows: Any) -> Array:
+    def rgba(self, rows: Array) -> Array:
         return to_rgba_array(list(self.colors))[self.codes[rows]]
 
 
@@ -33,7 +34,7 @@ class Shades(NamedTuple):
     scale: ScalarMappable
     title: str | None = None
 
-    def rgba(self, rows: Any) -> Array:
+    def rgba(self, rows: Array) -> Array:
         values = self.values[rows]
         return np.where(np.isnan(values)[:, None], to_rgba_array(GREY), self.scale.to_rgba(values))
 
@@ -82,7 +83,7 @@ def cluster_coloring(labels: Array, core: Array) -> Groups:
     return Groups(codes, names, [*colors, "#6b727a"], core=core)
 
 
-def draw_key(ax: Any, colors: Groups | Shades, *, markers: bool) -> None:
+def draw_key(ax: Axes, colors: Groups | Shades, *, markers: bool) -> None:
     """Explain the colours, outside the axes so that no point is hidden."""
     if isinstance(colors, Shades):
         literal(color_bar(ax, colors.scale).yaxis.label, colors.title or "", 40)
@@ -112,7 +113,7 @@ def draw_key(ax: Any, colors: Groups | Shades, *, markers: bool) -> None:
         literal(text, name)
 
 
-def _columns_that_fit(ax: Any, names: list[str]) -> int:
+def _columns_that_fit(ax: Axes, names: list[str]) -> int:
     """Estimate the legend's width in ems: 2 for a marker and its margins, and 0.6 for a letter."""
     points = 72 * ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
     room = 1.15 * points / FontProperties(size="small").get_size_in_points()
@@ -123,7 +124,7 @@ def _columns_that_fit(ax: Any, names: list[str]) -> int:
     return 1
 
 
-def color_bar(ax: Any, scale: Any) -> Any:
+def color_bar(ax: Axes, scale: ScalarMappable) -> Axes:
     pad = 0.1 if ax.name == "3d" else 0.02
     bar = ax.figure.colorbar(scale, ax=ax, shrink=0.7, aspect=30, pad=pad)
     bar.outline.set_visible(False)

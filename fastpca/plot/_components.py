@@ -1,11 +1,20 @@
 """Plots of the model alone: its variances and its loadings."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.ticker import Formatter, MaxNLocator, PercentFormatter
 
-from fastpca.plot._fitted import column_name, largest, loadings_of, model_of, positions, title
+from fastpca.plot._fitted import (
+    Fitted,
+    column_name,
+    largest,
+    loadings_of,
+    model_of,
+    positions,
+    title,
+)
 from fastpca.plot._style import (
     BLUE,
     FAINT,
@@ -19,15 +28,37 @@ from fastpca.plot._style import (
     shortened,
     tidy,
 )
+from fastpca.plot._turns import drawing
 
 _MOST_BARS = 60
 
 
-def scree(pca: Any, k: int | float | None = None, *, ax: Any = None) -> Any:
+@drawing()
+def scree(pca: Fitted, k: int | float | None = None, *, ax: Axes | None = None) -> Axes:
     """Plot each component's share of the variance, and their running total.
 
-    `k` marks a choice: a count, or the fraction of the variance to keep. By default it is the
-    model's own count, if that leaves components out.
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    k : int or float, optional
+        The choice to mark: a count, or the fraction of the variance to keep. By default it is the
+        model's own count, if that leaves components out.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> ax = plot.scree(PCA().fit(X), 0.95)
+    >>> ax.texts[0].get_text()
+    'k = 2 keeps 97.8%'
     """
     model = model_of(pca)
     if k is not None:
@@ -39,7 +70,7 @@ def scree(pca: Any, k: int | float | None = None, *, ax: Any = None) -> Any:
     total, few = shares.cumsum(), model.count <= _MOST_BARS
     if few:
         colors = np.where(numbers <= (k or model.count), BLUE, "#b9cde6")
-        each = ax.bar(numbers, shares, 0.75, color=colors)
+        each: Artist | BarContainer = ax.bar(numbers, shares, 0.75, color=colors)
     else:
         each = ax.stairs(shares, np.arange(model.count + 1) + 0.5, fill=True, color=BLUE)
     (line,) = ax.plot(numbers, total, color=ORANGE, marker="o" * (model.count <= 30), markersize=4)
@@ -70,8 +101,34 @@ def scree(pca: Any, k: int | float | None = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def loadings(pca: Any, pc: int = 1, *, top: int = 15, ax: Any = None) -> Any:
-    """Plot the `top` largest loadings of component `pc`, numbered from 1."""
+@drawing()
+def loadings(pca: Fitted, pc: int = 1, *, top: int = 15, ax: Axes | None = None) -> Axes:
+    """Plot the largest loadings of one component.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    pc : int
+        The component, numbered from 1.
+    top : int
+        How many columns to show.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> ax = plot.loadings(PCA().fit(X), top=2)
+    >>> [name.get_text() for name in ax.get_yticklabels()]
+    ['column 0', 'column 2']
+    """
     model = model_of(pca)
     (index,) = positions(model, [pc])
     values = loadings_of(model, index)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
@@ -13,7 +14,7 @@ _BLUES = LinearSegmentedColormap.from_list("rows", ["#bfe0e0", "#4ba8c9", "#2b55
 _BATCH = 1 << 19
 
 
-def draw_density(ax: Any, points: Array, colors: Groups | Shades | None) -> int:
+def draw_density(ax: Axes, points: Array, colors: Groups | Shades | None) -> int:
     """Draw the image, and return how many far outliers lie outside it."""
     bins = int(np.clip(np.sqrt(len(points)) / 3, 30, 400))
     low, high = _bounds(points)
@@ -25,7 +26,7 @@ def draw_density(ax: Any, points: Array, colors: Groups | Shades | None) -> int:
         counts += np.bincount(pixels, minlength=bins**2)
         if colors is not None:
             tints += [np.bincount(pixels, c, bins**2) for c in colors.rgba(start + inside).T[:3]]
-    view = {
+    view: dict[str, Any] = {
         "extent": (low[0], high[0], low[1], high[1]),
         "origin": "lower",
         "aspect": "auto",

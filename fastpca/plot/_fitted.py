@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -10,8 +10,13 @@ from fastpca._values.model import Model
 from fastpca._values.types import Array
 from fastpca.plot._style import percent
 
+if TYPE_CHECKING:
+    from fastpca._estimator import PCA
 
-def model_of(pca: Any) -> Model:
+Fitted: TypeAlias = "PCA | Model"
+
+
+def model_of(pca: Fitted) -> Model:
     if isinstance(pca, Model):
         return pca
     if not hasattr(pca, "_current"):

@@ -5,30 +5,56 @@ from math import ceil, prod
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from fastpca._rows import read_head
 from fastpca._sources import scan
 from fastpca._transform import matched
 from fastpca._values.model import Model
 from fastpca._values.types import Array
-from fastpca.plot._fitted import model_of, title
+from fastpca.plot._fitted import Fitted, model_of, title
 from fastpca.plot._style import INK, axes
+from fastpca.plot._turns import drawing
 
 _GAP, _CAPTION = 0.06, 0.24
 """Room beside and above a tile, in widths of a tile."""
 
 
 def eigenfaces(
-    pca: Any,
+    pca: Fitted,
     count: int = 11,
     *,
     shape: Sequence[int] | None = None,
     columns: int = 6,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Show the mean and the first `count` components as images, in which mid-grey is zero.
 
-    `shape` is (height, width) or (height, width, 3). A model fitted to images knows it.
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    count : int
+        How many components to show.
+    shape : (height, width) or (height, width, 3), optional
+        A model fitted to images knows it.
+    columns : int
+        How many images stand side by side.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().data
+    >>> ax = plot.eigenfaces(PCA(2).fit(X), shape=(8, 8))
+    >>> [caption.get_text() for caption in ax.texts]
+    ['Mean', 'PC1 (14.9%)', 'PC2 (13.6%)']
     """
     model = model_of(pca)
     shape = _image_shape(model, shape)
@@ -43,29 +69,46 @@ def eigenfaces(
 
 
 def reconstructions(
-    pca: Any,
-    X: Any,
+    pca: Fitted,
+    X: object,
     ks: Sequence[int | float] | None = None,
     *,
     count: int = 3,
     shape: Sequence[int] | None = None,
     pixel_range: tuple[float, float] | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Show the first `count` images of X, each beside what several numbers of components keep.
 
     Parameters
     ----------
     pca : PCA
-    X
+        A fitted model.
+    X : array, path, folder or glob
         Rows, an array of images, or image files.
     ks : counts, or fractions of the variance
         By default, five steps from 1 to all of the model's components.
+    count : int
+        How many images to show.
     shape : (height, width) or (height, width, 3), optional
         A model fitted to images knows it.
     pixel_range : (black, white), optional
         Pixels are clipped to this: by default 0 to 255 for uint8, else the originals' range.
     ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_digits
+    >>> X = load_digits().data
+    >>> ax = plot.reconstructions(PCA().fit(X), X, [2, 0.9], shape=(8, 8))
+    >>> [caption.get_text() for caption in ax.texts]
+    ['Original', 'k = 2', 'k = 21']
     """
     model, source = model_of(pca), scan(X)
     if count < 1 or source.description.rows == 0:
@@ -111,9 +154,10 @@ def _stretched(pixels: Array, black: float, white: float) -> Array:
     return np.clip((pixels - black) / (white - black or 1), 0, 1)
 
 
+@drawing()
 def _montage(
-    ax: Any, tiles: list[Array], shape: tuple[int, ...], captions: list[str], columns: int
-) -> Any:
+    ax: Axes | None, tiles: list[Array], shape: tuple[int, ...], captions: list[str], columns: int
+) -> Axes:
     """Lay tiles out in rows, with captions above the first of them."""
     tall, rows = shape[0] / shape[1], ceil(len(tiles) / columns)
     step = tall + (_CAPTION if len(captions) > columns else _GAP)
@@ -124,7 +168,7 @@ def _montage(
         pixels = np.atleast_3d(tile.reshape(shape))[..., :3]
         ax.imshow(pixels, "gray", vmin=0, vmax=1, extent=(left, left + 1, top + tall, top))
         if index < len(captions):
-            style = {"ha": "center", "va": "bottom", "size": "small", "color": INK}
+            style: dict[str, Any] = {"ha": "center", "va": "bottom", "size": "small", "color": INK}
             ax.text(left + 0.5, top - 0.02, captions[index], **style)
     ax.set(xlim=(0, width), ylim=(height, 0))
     ax.set_axis_off()

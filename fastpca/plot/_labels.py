@@ -1,11 +1,14 @@
 """Names beside points, placed anew at each drawing so that none overlap at any size or angle."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.text import Text
+from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.proj3d import proj_transform
 from scipy.spatial.distance import cdist
 
@@ -35,14 +38,16 @@ class Labels(Artist):
     A text for which there is no room is hidden, and comes back on zooming in.
     """
 
-    def __init__(self, ax: Any, points: Array) -> None:
+    def __init__(self, ax: Axes, points: Array) -> None:
         super().__init__()
         self.ax, self.obstacles = ax, points[:: 1 + len(points) // _MOST_OBSTACLES]
         self.entries: list[_Entry] = []
         self.set(zorder=0, in_layout=False)
         ax.add_artist(self)
 
-    def add(self, points: Array, names: Iterable[Any], *, tips: bool = False, **style: Any) -> None:
+    def add(
+        self, points: Array, names: Iterable[object], *, tips: bool = False, **style: Any
+    ) -> None:
         """Name points, or the `tips` of arrows, whose names lean outward and may cover points."""
         for point, name in zip(points, names, strict=True):
             text = self.ax.annotate(
@@ -62,12 +67,13 @@ class Labels(Artist):
             cost = _REACH / 8
             if tips and point.any():
                 cost = cost - 3 * (_STEPS @ point[:2]) / _REACH / np.linalg.norm(point)
-            self.entries.append(_Entry(point, literal(text, name), cost, tips))
+            literal(text, name)
+            self.entries.append(_Entry(point, text, cost, tips))
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: RendererBase) -> None:
         if not self.entries:
             return
-        unit, frame = renderer.points_to_pixels(1), self.ax.bbox
+        unit, frame = cast(float, renderer.points_to_pixels(1)), self.ax.bbox
         dots = self.ax.transData.transform(self._flat(self.obstacles))
         places = self._flat(np.array([entry.point for entry in self.entries]))
         anchors, taken = self.ax.transData.transform(places), np.empty((0, 2, 2))
@@ -76,7 +82,7 @@ class Labels(Artist):
         ):
             text.xy = place
             text.set_visible(True)
-            size = Text.get_window_extent(text, renderer).size
+            size = np.asarray(Text.get_window_extent(text, renderer).size)
             low = anchor + _STEPS * unit + (_SIDES - 1) / 2 * size
             boxes = np.stack([low - unit, low + size + unit], axis=1)
             near = dots[(np.abs(dots - anchor) < size + (_DISTANCES[-1] + 3) * unit).all(axis=1)]
@@ -103,7 +109,7 @@ class Labels(Artist):
     def _flat(self, points: Array) -> Array:
         if points.shape[1] == 2:
             return points
-        return np.column_stack(proj_transform(*points.T, self.ax.get_proj())[:2])
+        return np.column_stack(proj_transform(*points.T, cast(Axes3D, self.ax).get_proj())[:2])
 
 
 def _overlaps(boxes: Array, low: Array, high: Array) -> Array:

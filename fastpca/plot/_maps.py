@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
 from matplotlib.patheffects import withStroke
+from mpl_toolkits.mplot3d import Axes3D
+from numpy.typing import ArrayLike
 
 from fastpca._rows import open_twice, read_column, read_scores
 from fastpca._sources import scan
@@ -16,31 +19,46 @@ from fastpca._values.model import Model
 from fastpca._values.types import Array
 from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
 from fastpca.plot._density import draw_density
-from fastpca.plot._fitted import column_name, largest, loadings_of, model_of, positions, title
+from fastpca.plot._fitted import (
+    column_name,
+    largest,
+    loadings_of,
+    model_of,
+    positions,
+    title,
+)
 from fastpca.plot._labels import Labels
 from fastpca.plot._style import BLUE, FAINT, INK, axes, tidy
+from fastpca.plot._turns import drawing
+
+if TYPE_CHECKING:
+    from fastpca._cluster import Clustering
+    from fastpca._estimator import PCA
+
+PerRow: TypeAlias = ArrayLike | str | None
+"""One value for each row, or the name of a column."""
 
 MOST_POINTS = 20_000
 _MOST_LABELS = 300
 
 
 def scores(
-    pca: Any,
-    X: Any,
+    pca: "PCA",
+    X: object,
     *,
     pcs: Sequence[int] = (1, 2),
-    color: Any = None,
-    labels: Any = None,
+    color: PerRow = None,
+    labels: PerRow = None,
     density: bool | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Map the rows of X by their scores.
 
     Parameters
     ----------
     pca : PCA
         A fitted model.
-    X
+    X : array, table, path, folder, glob or list of those
         Rows, as `pca.transform` takes them.
     pcs : two or three ints
         The components on the axes, numbered from 1.
@@ -50,67 +68,137 @@ def scores(
     density : bool, optional
         Draw an image of the density in place of points. The default from 20,000 rows on, in 2-D.
     ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_iris
+    >>> X, species = load_iris(return_X_y=True)
+    >>> ax = plot.scores(PCA(2).fit(X), X, color=species)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('PC1 (92.5%)', 'PC2 (5.3%)')
     """
     model = model_of(pca)
     shown = _shown(model, pcs)
     points, colors, names = _read(pca, X, shown, color, labels)
-    return draw_map(model, shown, points, colors, names, density=density, ax=ax)
+    return draw_map(model, shown, points, colors=colors, names=names, density=density, ax=ax)
 
 
 def biplot(
-    pca: Any,
-    X: Any,
+    pca: "PCA",
+    X: object,
     *,
     pcs: Sequence[int] = (1, 2),
     top: int = 10,
-    color: Any = None,
-    labels: Any = None,
+    color: PerRow = None,
+    labels: PerRow = None,
     density: bool | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Map the rows as `scores` does, with an arrow for each of the `top` largest loadings.
 
     All arrows are stretched by one factor, to match the spread of the points.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    X : array, table, path, folder, glob or list of those
+        Rows, as `pca.transform` takes them.
+    pcs : two ints
+        The components on the axes, numbered from 1.
+    top : int
+        How many columns get an arrow.
+    color, labels, density : optional
+        As in `scores`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import PCA, plot
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> ax = plot.biplot(PCA(2).fit(X), X, top=2)
+    >>> [name.get_text() for name in ax.texts if name.get_text()]
+    ['column 2', 'column 0']
     """
     model = model_of(pca)
     if len(shown := _shown(model, pcs)) != 2:
         raise ValueError(f"A biplot shows two components, not {len(shown)}.")
     points, colors, names = _read(pca, X, shown, color, labels)
-    return draw_map(model, shown, points, colors, names, density=density, arrows=top, ax=ax)
+    return draw_map(
+        model, shown, points, colors=colors, names=names, density=density, arrows=top, ax=ax
+    )
 
 
 def clusters(
-    clustering: Any,
+    clustering: "Clustering",
     *,
     pcs: Sequence[int] = (1, 2),
-    labels: Any = None,
+    labels: PerRow = None,
     density: bool | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Map what `fastpca.cluster` returned: core points filled, border as rings, noise as crosses.
 
-    The other arguments are those of `scores`.
+    Parameters
+    ----------
+    clustering : Clustering
+    pcs, labels, density : optional
+        As in `scores`.
+    ax : Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> from fastpca import cluster, plot
+    >>> from sklearn.datasets import load_iris
+    >>> X = load_iris().data
+    >>> ax = plot.clusters(cluster(X, 2, eps=0.8))
+    >>> [entry.get_text() for entry in ax.get_legend().texts][:2]
+    ['Cluster 0 (100)', 'Cluster 1 (50)']
     """
     model = clustering._saved.model
     shown, rows = _shown(model, pcs), len(clustering.labels)
     colors = cluster_coloring(clustering.labels, clustering.core)
     names = _per_row(labels, "labels", clustering._source, rows)
     return draw_map(
-        model, shown, clustering.scores[:, shown], colors, names, density=density, ax=ax
+        model,
+        shown,
+        clustering.scores[:, shown],
+        colors=colors,
+        names=names,
+        density=density,
+        ax=ax,
     )
 
 
+@drawing()
 def draw_map(
     model: Model,
     shown: Sequence[int],
     points: Array,
-    colors: Groups | Shades | None,
-    names: Array | None,
     *,
+    colors: Groups | Shades | None = None,
+    names: Array | None = None,
     density: bool | None = None,
     arrows: int | None = None,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the scores `points` of the components `shown`. Rows of NaN are left out."""
     depth, rows = len(shown) == 3, np.flatnonzero(~np.isnan(points[:, 0]))
     if not len(rows):
@@ -138,7 +226,7 @@ def draw_map(
         sample = points[rows[:: 1 + len(rows) // MOST_POINTS]]
         texts = Labels(ax, sample[:0] if density else sample)
         if arrows is not None:
-            _draw_arrows(ax, model, shown, sample, arrows, texts)
+            _draw_arrows(ax, model, shown, sample, top=arrows, texts=texts)
         if names is not None:
             reach = ((points[rows] - sample.mean(axis=0)) / (sample.std(axis=0) + 1e-30)) ** 2
             outermost = rows[np.argsort(-reach.sum(axis=1))]
@@ -161,7 +249,7 @@ def _shown(model: Model, pcs: Sequence[int]) -> list[int]:
 
 
 def _read(
-    pca: Any, X: Any, shown: list[int], color: Any, labels: Any
+    pca: "PCA", X: object, shown: list[int], color: PerRow, labels: PerRow
 ) -> tuple[Array, Groups | Shades | None, Array | None]:
     named = isinstance(color, str) or isinstance(labels, str)
     source = open_twice(X, "Naming a column") if named else scan(X)
@@ -173,7 +261,7 @@ def _read(
     return points, colors, _per_row(labels, "labels", source, len(points))
 
 
-def _per_row(given: Any, argument: str, source: Source, rows: int) -> Array | None:
+def _per_row(given: PerRow, argument: str, source: Source, rows: int) -> Array | None:
     if given is None:
         return None
     if isinstance(given, str):
@@ -188,7 +276,7 @@ def _per_row(given: Any, argument: str, source: Source, rows: int) -> Array | No
 
 
 def _draw_points(
-    ax: Any, points: Array, rows: Array, colors: Groups | Shades | None, *, faded: bool
+    ax: Axes, points: Array, rows: Array, colors: Groups | Shades | None, *, faded: bool
 ) -> None:
     size = float(np.clip(900 / np.sqrt(len(rows)), 3, 24))
     tints = np.repeat(to_rgba_array(BLUE), len(rows), 0) if colors is None else colors.rgba(rows)
@@ -202,11 +290,12 @@ def _draw_points(
         border = ~filled & ~noise
         ax.scatter(*points[rows[border]].T, fc="white", ec=tints[border], lw=1, zorder=2, **style)
         ax.scatter(*points[rows[noise]].T, color=colors.colors[-1], marker="x", lw=1, **style)
-    ax.scatter(*points[rows[filled]].T, c=tints[filled], linewidths=0, **style)
+    style.update(c=tints[filled], linewidths=0)
+    ax.scatter(*points[rows[filled]].T, **style)
 
 
 def _draw_arrows(
-    ax: Any, model: Model, shown: Sequence[int], points: Array, top: int, texts: Labels
+    ax: Axes, model: Model, shown: Sequence[int], points: Array, *, top: int, texts: Labels
 ) -> None:
     tips = np.column_stack([loadings_of(model, index) for index in shown])
     columns = largest(np.hypot(*tips.T), top)
@@ -214,7 +303,7 @@ def _draw_arrows(
     usable = (room > 1e-6 * room.max()) & tips.any(axis=0)
     if usable.any():
         tips = tips * (room[usable] / np.abs(tips).max(axis=0)[usable]).min()
-    style = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}
+    style: dict[str, Any] = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}
     style["path_effects"] = [withStroke(linewidth=2.2, foreground="white", alpha=0.7)]
     for tip in tips:
         ax.annotate("", tip, (0, 0), arrowprops=style, annotation_clip=False, in_layout=False)
@@ -226,9 +315,9 @@ def _draw_arrows(
     texts.add(tips, names, tips=True, size="small", color=INK)
 
 
-def _frame(ax: Any, titles: list[str], slack: float) -> None:
+def _frame(ax: Axes, titles: list[str], slack: float) -> None:
     ax.set(**dict(zip(("xlabel", "ylabel", "zlabel"), titles, strict=False)))
-    if ax.name == "3d":
+    if isinstance(ax, Axes3D):
         for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
             axis.set_pane_color((0.97, 0.975, 0.98))
         ax.locator_params(nbins=5)

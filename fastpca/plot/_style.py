@@ -5,7 +5,9 @@ from functools import cache
 from typing import Any
 from unicodedata import east_asian_width
 
+from matplotlib.axes import Axes
 from matplotlib.font_manager import get_font_names
+from matplotlib.text import Text
 from matplotlib.transforms import ScaledTranslation
 
 BLUE, ORANGE, INK, GREY, FAINT = "#2f6db5", "#d9622b", "#22272e", "#a4abb3", "#e2e5e9"
@@ -20,7 +22,7 @@ _WIDE_FONTS = (
 )
 
 
-def axes(ax: Any, size: tuple[float, float] = (6.4, 4.8), *, depth: bool = False) -> Any:
+def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.8), *, depth: bool = False) -> Axes:
     """Return the caller's axes, or those of a new figure."""
     if ax is None:
         from matplotlib import pyplot
@@ -32,16 +34,16 @@ def axes(ax: Any, size: tuple[float, float] = (6.4, 4.8), *, depth: bool = False
     return ax
 
 
-def tidy(ax: Any, *hidden: str) -> None:
+def tidy(ax: Axes, *hidden: str) -> None:
     ax.spines[["top", "right", *hidden]].set_visible(False)
     ax.spines[:].set_color(GREY)
     ax.tick_params(color=GREY, labelsize="small")
     ax.set_axisbelow(True)
 
 
-def below(ax: Any) -> dict[str, Any]:
+def below(ax: Axes) -> dict[str, Any]:
     """Return the arguments that put a legend under the axes, clear of the data and of a title."""
-    drop = 0.15 if ax.name == "3d" else 0.055 * ax.xaxis.label.get_fontsize()
+    drop = 0.15 if ax.name == "3d" else 0.055 * float(ax.xaxis.label.get_fontsize())
     return {
         "loc": "upper center",
         "bbox_to_anchor": (0.5, 0),
@@ -67,13 +69,12 @@ def breadth(text: str) -> float:
     return len(text) + 0.7 * wide + 0.15 * sum(map(str.isupper, text))
 
 
-def literal(text: Any, name: object, limit: int = 32) -> Any:
+def literal(text: Text, name: object, limit: int = 32) -> None:
     """Make a Matplotlib text show a name from the data as it is, never as mathematics or TeX."""
     shown = shortened(name, limit)
     text.set(text=shown, parse_math=False, usetex=False)
     if not shown.isascii():
         text.set_fontfamily([*text.get_fontfamily(), *_installed_wide_fonts()])
-    return text
 
 
 @cache

@@ -25,6 +25,7 @@ IMAGES = np.random.default_rng(0).choice(np.array([0, 255], np.uint8), (20, 6, 5
 @pytest.fixture(autouse=True)
 def _figures():
     matplotlib.use("agg")
+    pyplot.close("all")  # Those of the examples in docstrings.
     yield
     pyplot.close("all")
 
