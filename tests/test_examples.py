@@ -22,13 +22,19 @@ def run(tmp_path, monkeypatch, capsys):
         for code, printed in steps:
             exec(compile(code, page, "exec"), names)
             assert capsys.readouterr().out == printed
-        for output in re.findall(r'"(\w+\.(?:png|html))"', text):
+        for output in re.findall(r'"([\w-]+\.(?:png|html))"', text):
             assert Path(output).stat().st_size > 10_000
 
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     yield run
     pyplot.close("all")
+
+
+def test_tutorial(run):
+    run("../tutorial.md")
+    drawn = {path.name for path in Path().glob("*.png")}
+    assert drawn == {path.name for path in (EXAMPLES.parent / "images").glob("tutorial-*")}
 
 
 def test_pipeline(run):
