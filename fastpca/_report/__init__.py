@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from threading import Lock
 from typing import Any, NamedTuple
 
 from fastpca import _fit
@@ -26,6 +27,8 @@ from fastpca._values.spectrum import check_count
 _SMALL_SIDE, _SMALL_MODEL = 1000, 20_000_000
 _CONTEXT = 50
 _HEAD_ROWS, _HEAD_VALUES = 10_000, 2_000_000
+# A fit plans for all the cores and the free memory, so one beside it would change its page.
+_one_at_a_time = Lock()
 
 
 class Request(NamedTuple):
@@ -91,7 +94,8 @@ def report(
     request = Request(
         title=title, color=color, labels=labels, cluster=cluster, eps=eps, min_samples=min_samples
     )
-    return write_report(X, path, Options(n_components, **options), request).warnings
+    with _one_at_a_time:
+        return write_report(X, path, Options(n_components, **options), request).warnings
 
 
 def write_report(
