@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,11 +23,17 @@ from fastpca._values.errors import MemoryLimitError
 from fastpca._values.options import Options, format_bytes
 from fastpca._values.types import Array
 
+if TYPE_CHECKING:
+    from pyarrow import RecordBatch, Table
+    from pyarrow.parquet import ParquetFile
+
 _BLOCK_BYTES = 4 << 20
+_LABEL_BYTES = 2 << 20
 _READER_BYTES = 8 << 20
+_PROBED_ROWS = 16
 
 
-class Reader:
+class ArchiveReader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         with archive_footer.reading(self.path) as (_, (header, model, checksum)):
@@ -59,25 +66,28 @@ class Reader:
         source = matched(model.names, model.width, source)
         return UnitRows(source) if self.normalised else source
 
-    def batches(self, names: list[str], height: int | None = None) -> Iterator[Any]:
+    def batches(self, names: list[str], height: int | None = None) -> Iterator["RecordBatch"]:
         height, rows = height or max(1, _BLOCK_BYTES // (8 * len(self._scales))), 0
+        labels = [name for name in names if name in self.label_names]
         with archive_footer.reading(self.path) as (file, footer):
             if footer.checksum == self._checksum:
-                for batch in file.iter_batches(height, columns=names, use_threads=False):
-                    rows += len(batch)
-                    yield batch.select(names)
+                for group in range(file.num_row_groups):
+                    size = _fitting(file, group, labels, height) if labels else height
+                    for batch in file.iter_batches(size, [group], names, use_threads=False):
+                        rows += len(batch)
+                        yield batch.select(names)
                 if rows != self.rows:
                     raise ValueError(f"it has {rows:,} of its {self.rows:,} rows")
                 return
         raise ValueError(f"{self.path} was replaced after it was opened. Open it again.")
 
-    def codes(self, batch: Any) -> Array:
+    def codes(self, batch: "RecordBatch") -> Array:
         cells, count = batch["codes"], len(self._scales)
         start = cells.offset * count * self.code_dtype.itemsize
         flat = np.frombuffer(cells.buffers()[1], self.code_dtype, len(cells) * count, start)
         return flat.reshape(-1, count)
 
-    def scores(self, batch: Any) -> Array:
+    def scores(self, batch: "RecordBatch") -> Array:
         return decode(self.codes(batch), batch["exponent"].to_numpy(), self._scales)
 
     def vectors(self, options: Options, held: int = 0) -> Iterator[Labelled]:
@@ -110,7 +120,9 @@ class Reader:
         write_blocks(path, blocks, names=names, dtype=dtype, inputs=[self.path])
         return len(names)
 
-    def _labelled(self, options: Options, held: int) -> Iterator[tuple[Any, Any]]:
+    def _labelled(
+        self, options: Options, held: int
+    ) -> Iterator[tuple["RecordBatch", "Table | None"]]:
         """Yield batches, each with the labels that an output table should have."""
         # Where rows were left out, only their numbers tell which ones remain.
         labels = ["row"] * (self.rows < self.header["input_rows"]) + self.label_names
@@ -130,3 +142,13 @@ class Reader:
                 "may be used. Raise memory_limit (--memory-limit)."
             )
         return max(1, min(_BLOCK_BYTES // (8 * model.width), (budget - fixed) // (2 * per_row)))
+
+
+def _fitting(file: "ParquetFile", group: int, labels: list[str], height: int) -> int:
+    """Return how many rows of a row group to read at once, if their labels may be long."""
+    stored = file.metadata.row_group(group)
+    # Parquet counts a repeated label once, so the first rows are weighed too.
+    first = islice(file.iter_batches(_PROBED_ROWS, [group], labels, use_threads=False), 1)
+    sizes = [rows.nbytes // len(rows) for rows in first]
+    row_bytes = max([1, stored.total_byte_size // (stored.num_rows or 1), *sizes])
+    return max(1, min(height, _LABEL_BYTES // row_bytes))
