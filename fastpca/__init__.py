@@ -1,19 +1,24 @@
 """Fast, exact principal component analysis for data of any shape and size."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from fastpca._estimators.old_pickles import OldPaths as _OldPaths
 
 if TYPE_CHECKING:
     from fastpca._backends import backends
     from fastpca._cluster import cluster
     from fastpca._compression import compress, decompress, open_archive
-    from fastpca._estimator import PCA, load
+    from fastpca._estimators.pca import PCA, load
     from fastpca._report import report
     from fastpca._sources import scan
+    from fastpca._values.plan import Plan
 
 __version__ = "0.1.0"
 __all__ = [
     "PCA",
+    "Plan",
     "backends",
     "cluster",
     "compress",
@@ -26,16 +31,19 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
-    "PCA": "_estimator",
+    "PCA": "_estimators.pca",
+    "Plan": "_values.plan",
     "backends": "_backends",
     "cluster": "_cluster",
     "compress": "_compression",
     "decompress": "_compression",
-    "load": "_estimator",
+    "load": "_estimators.pca",
     "open_archive": "_compression",
     "report": "_report",
     "scan": "_sources",
 }
+
+sys.meta_path.append(_OldPaths())
 
 
 def __getattr__(name: str) -> Any:

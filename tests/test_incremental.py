@@ -101,6 +101,8 @@ def test_one_solve_however_many_batches(monkeypatch):
 
 def test_the_late_solve_cannot_be_told_from_a_prompt_one():
     assert PCA(2).partial_fit(X).set_params(n_components=4).n_components_ == 2
+    assert PCA(2).partial_fit(X).set_params(n_components=0).n_components_ == 2
+    assert PCA(0).partial_fit(X).set_params(n_components=2).n_components_ == 0
     pca = PCA(2).partial_fit(X)
     pca.components_ = np.eye(2, 8)
     np.testing.assert_allclose(pca.transform(X), (X - pca.mean_)[:, :2])

@@ -140,6 +140,19 @@ def test_foreign_files(path, content):
         load(path)
 
 
+@pytest.mark.parametrize("section", [None, "model", "options", "plan", "moments"])
+def test_keys_of_a_later_release_are_ignored(path, section):
+    with np.load(FIXTURE) as file:
+        header = json.loads(file["header"].item())
+    (header[section] if section else header)["later"] = {"nested": [1, None]}
+    path.write_bytes(altered(header=np.bytes_(json.dumps(header).encode()), later=np.eye(2)))
+    pca, expected = load(path), load(FIXTURE)
+    assert (pca.get_params(), pca.plan_) == (expected.get_params(), expected.plan_)
+    for each in (pca, expected):
+        each.partial_fit(2 * FIXTURE_ROWS)
+    np.testing.assert_array_equal(pca.transform(FIXTURE_ROWS), expected.transform(FIXTURE_ROWS))
+
+
 def test_a_newer_file(path):
     path.write_bytes(altered(format_version=2))
     with pytest.raises(ValueError, match="format version 2, newer .* Upgrade"):

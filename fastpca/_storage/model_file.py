@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -9,11 +10,14 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastpca._storage import archive_footer, container
+from fastpca._storage.container import Arrays, Header
 from fastpca._system.atomic import replacing
+from fastpca._values.inputs import FilePath
 from fastpca._values.model import Model
 from fastpca._values.moments import Moments
 from fastpca._values.options import Options
 from fastpca._values.plan import Plan
+from fastpca._values.types import Array
 
 FORMAT = 1
 
@@ -31,13 +35,13 @@ class Saved(NamedTuple):
     """What `partial_fit` needs to go on."""
 
 
-def save(saved: Saved, path: str | os.PathLike[str]) -> None:
+def save(saved: Saved, path: FilePath) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         write(saved, file)
         os.fsync(file.fileno())
 
 
-def load(path: str | os.PathLike[str]) -> Saved:
+def load(path: FilePath) -> Saved:
     """Read a model file, or the model in an archive."""
     if not is_archive(path):
         with Path(path).expanduser().open("rb") as file:
@@ -53,15 +57,27 @@ def load(path: str | os.PathLike[str]) -> Saved:
     return read(model, path)
 
 
-def is_archive(path: str | os.PathLike[str]) -> bool:
+def is_archive(path: FilePath) -> bool:
     with Path(path).expanduser().open("rb") as file:
         return file.read(len(archive_footer.MAGIC)) == archive_footer.MAGIC
 
 
 def write(saved: Saved, file: IO[bytes]) -> None:
-    model, options, plan, moments = saved
-    header = {
-        "model": {name: getattr(model, name) for name in _FACTS},
+    container.write(file, "model", FORMAT, *pack(*saved))
+
+
+def read(file: IO[bytes], name: object) -> Saved:
+    with container.reading(file, name, "model", FORMAT) as (header, arrays):
+        model = unpack_model(header, arrays)
+        _check(model)
+        return Saved(model, *unpack_fit(header, arrays))
+
+
+def pack(
+    model: Model | None, options: Options, plan: Plan, moments: Moments | None
+) -> tuple[Header, Arrays]:
+    """Return the header and the arrays. Only a pickle may have no model yet."""
+    header: Header = {
         "options": {
             field.name: _plain(getattr(options, field.name))
             for field in fields(options)
@@ -69,29 +85,35 @@ def write(saved: Saved, file: IO[bytes]) -> None:
         },
         "plan": asdict(plan),
     }
-    arrays = {name: getattr(model, name) for name in _ARRAYS}
+    arrays: dict[str, Array | None] = {}
+    if model is not None:
+        header["model"] = {name: getattr(model, name) for name in _FACTS}
+        arrays |= {name: getattr(model, name) for name in _ARRAYS}
     if moments is not None:
         header["moments"], more = container.pack_moments(moments)
         arrays |= more
-    container.write(file, "model", FORMAT, header, arrays)
+    return header, arrays
 
 
-def read(file: IO[bytes], name: object) -> Saved:
-    with container.reading(file, name, "model", FORMAT) as (header, arrays):
-        facts: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value
-            for key, value in header["model"].items()
-        }
-        facts.update({key: arrays[key] for key in _ARRAYS if key in arrays})
-        model = Model(**facts)
-        _check(model)
-        moments = (
-            container.unpack_moments(header["moments"], arrays) if "moments" in header else None
-        )
-        return Saved(model, Options(**header["options"]), Plan(**header["plan"]), moments)
+def unpack_model(header: Header, arrays: Mapping[str, Array]) -> Model:
+    return Model(**_known(header["model"], _FACTS), **_known(arrays, _ARRAYS))
 
 
-def _plain(value: Any) -> Any:
+def unpack_fit(header: Header, arrays: Mapping[str, Array]) -> tuple[Options, Plan, Moments | None]:
+    return (
+        Options(**_known(header["options"], (field.name for field in fields(Options)))),
+        Plan(**_known(header["plan"], (field.name for field in fields(Plan)))),
+        container.unpack_moments(header["moments"], arrays) if "moments" in header else None,
+    )
+
+
+def _known(entries: Mapping[str, object], names: Iterable[str]) -> dict[str, Any]:
+    """Pick these entries, and ignore any that a later release has added."""
+    found = ((name, entries[name]) for name in names if name in entries)
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in found}
+
+
+def _plain(value: object) -> object:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     return value.item() if isinstance(value, np.generic) else value

@@ -1,9 +1,10 @@
 """A fitted model. Signs, ratios, noise variance and whitening are decided here and only here."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpca._values.description import Description
 from fastpca._values.linalg import completed, orthonormal
@@ -109,7 +110,7 @@ class Model:
     def score_names(self) -> list[str]:
         return [f"pca{i}" for i in range(self.count)]
 
-    def truncate(self, wanted: Any) -> "Model":
+    def truncate(self, wanted: int | float) -> "Model":
         if not is_count_or_fraction(wanted):
             raise ValueError(f"Give a count from 1 or a fraction between 0 and 1, not {wanted!r}.")
         count = wanted
@@ -131,7 +132,7 @@ class Model:
             residuals=None if self.residuals is None else self.residuals[:count],
         )
 
-    def projection(self, dtype: Any) -> Affine:
+    def projection(self, dtype: DTypeLike) -> Affine:
         """Return the map from rows to scores, in `dtype` if that can hold it."""
         if not self.count:
             raise ValueError("The model has no components, so there are no scores.")
@@ -148,7 +149,7 @@ class Model:
         matrix = matrix.astype(dtype, copy=False)
         return Affine(shift, matrix, np.einsum("i,ij", (shift - self.center).astype(dtype), matrix))
 
-    def reconstruction(self, dtype: Any) -> Affine:
+    def reconstruction(self, dtype: DTypeLike) -> Affine:
         """Return the map from scores to rows, in `dtype` if that can hold it."""
         matrix = self.components if (self.scale == 1).all() else self.components * self.scale
         if self.whiten:
@@ -161,12 +162,12 @@ class Model:
         return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))
 
 
-def is_single(dtype: np.dtype[Any]) -> bool:
+def is_single(dtype: np.dtype[np.generic]) -> bool:
     """Whether input of this dtype gives float32 results."""
     return dtype.kind == "f" and dtype.itemsize <= 4
 
 
-def _holding(dtype: Any, matrix: Array, center: Array) -> Any:
+def _holding(dtype: DTypeLike, matrix: Array, center: Array) -> DTypeLike:
     """Widen float32 for a map whose entries would leave its range."""
     if dtype == np.float64:
         return dtype

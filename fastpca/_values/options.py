@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._values.choices import CHOICES
+from fastpca._values.inputs import Seed
 
 _INTEGER = int | np.integer
 _UNITS = {"": 1} | {
@@ -32,7 +33,7 @@ class Options:
     memory_limit: int | str | None = None
     progress: bool | str = "auto"
     tol: float = 0.0
-    random_state: Any = None
+    random_state: Seed = None
     iterated_power: int | str = "auto"
     n_oversamples: int = 10
     power_iteration_normalizer: str = "auto"
@@ -79,19 +80,19 @@ class Options:
         return np.random.default_rng(0 if self.random_state is None else self.random_state)
 
 
-def _is_word(value: Any, word: str) -> bool:
+def _is_word(value: object, word: str) -> bool:
     return isinstance(value, str) and value == word
 
 
-def _is_integer(value: Any, least: int) -> bool:
+def _is_integer(value: object, least: int) -> bool:
     return isinstance(value, _INTEGER) and not isinstance(value, bool) and int(value) >= least
 
 
-def is_count_or_fraction(value: Any) -> bool:
+def is_count_or_fraction(value: object) -> bool:
     return _is_integer(value, least=1) or (isinstance(value, Real) and 0 < float(value) < 1)
 
 
-def parse_bytes(size: Any) -> int:
+def parse_bytes(size: object) -> int:
     """Read 2_000_000, "2GB" or "1.5 GiB" as a number of bytes."""
     match = re.fullmatch(r"(\d*\.?\d+(?:e\+?\d+)?) *((?:[kmgt]i?)?)b?", str(size).strip().lower())
     if not match or not 1 <= float(match[1]) * _UNITS[match[2]] < np.inf:

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._estimators.fitted import Fitted
 from fastpca._values.model import Model
+from fastpca._values.types import Array
 
-NAMES = (
+SOLVED = (
     "components_",
     "explained_variance_",
     "explained_variance_ratio_",
@@ -19,12 +21,19 @@ NAMES = (
     "n_samples_",
     "noise_variance_",
     "residuals_",
+    "plan_",
 )
 
 
-def of(model: Model) -> dict[str, Any]:
+def of(fitted: Fitted) -> dict[str, object]:
+    """Return the attributes. Those in `SOLVED` wait for a model."""
+    attributes: dict[str, object] = {"n_features_in_": fitted.data.width}
+    if fitted.data.names is not None:
+        attributes["feature_names_in_"] = np.array(fitted.data.names, dtype=object)
+    if (model := fitted.model) is None:
+        return attributes
     dtype = model.components.dtype
-    attributes = {
+    attributes |= {
         "components_": model.components,
         "explained_variance_": model.variances.astype(dtype),
         "explained_variance_ratio_": model.ratios.astype(dtype),
@@ -34,6 +43,7 @@ def of(model: Model) -> dict[str, Any]:
         "n_components_": model.count,
         "n_samples_": model.rows,
         "noise_variance_": dtype.type(model.noise_variance),
+        "plan_": fitted.plan,
     }
     if model.residuals is not None:
         attributes["residuals_"] = model.residuals.astype(dtype)
@@ -57,7 +67,7 @@ def to_model(attributes: Mapping[str, Any], fitted: Model | None, *, whiten: boo
             return exact
         return np.asarray(shown, np.float64)
 
-    def resized(values: Any) -> Any:
+    def resized(values: Array) -> Array:
         return values[:count] if len(values) >= count else np.pad(values, (0, count - len(values)))
 
     center, noise = model.center, model.noise_variance
@@ -78,7 +88,7 @@ def to_model(attributes: Mapping[str, Any], fitted: Model | None, *, whiten: boo
     return replace(edited, total_variance=edited.variances.sum() + shown_noise * edited.dropped)
 
 
-def _blank(components: Any) -> Model:
+def _blank(components: Array) -> Model:
     count, width = components.shape
     none = np.zeros(count)
     return Model(

@@ -1,0 +1,94 @@
+"""All that an estimator has learned, as one value. Each step makes a new one."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from fastpca import _fit
+from fastpca._estimators.settings import Settings
+from fastpca._sources.base import Source
+from fastpca._storage.model_file import Saved
+from fastpca._values.columns import check_moments, too_few_rows
+from fastpca._values.description import Description
+from fastpca._values.inputs import FilePath, Weights
+from fastpca._values.model import Model, is_single
+from fastpca._values.moments import Moments, merge
+from fastpca._values.plan import Plan
+from fastpca._values.spectrum import NOISE
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """It has a model, or moments, or both."""
+
+    data: Description
+    settings: Settings
+    """As they were when the last rows came, so that a late solve gives what a prompt one would."""
+    plan: Plan
+    model: Model | None = None
+    """None until `solved`: `partial_fit` leaves the O(d³) eigensolve until a result is wanted."""
+    moments: Moments | None = None
+    """The rows so far, in the form that takes more. Not every solver has them."""
+    incremental: bool = True
+    """False after a plain fit, whose moments are too large to be worth storing."""
+
+    @classmethod
+    def of_rows(
+        cls, source: Source, settings: Settings, weights: Weights, checkpoint: FilePath | None
+    ) -> Self:
+        fit = _fit.fit(source, settings.options, weights, checkpoint)
+        model = _model(fit, settings)
+        return cls(source.description, settings, fit.plan, model, fit.moments, incremental=False)
+
+    @classmethod
+    def of_batch(cls, source: Source, settings: Settings, weights: Weights) -> Self:
+        moments, plan = _fit.batch_moments(source, settings.options, weights)
+        return cls(source.description, settings, plan, moments=moments)
+
+    @classmethod
+    def of_file(cls, saved: Saved) -> Self:
+        model = saved.model
+        data = Description(None, model.width, model.components.dtype, "stream", model.names)
+        data = replace(data, image_shape=model.image_shape)
+        return cls(data, Settings.stored(saved.options, model), saved.plan, model, saved.moments)
+
+    @property
+    def stored_moments(self) -> Moments | None:
+        return self.moments if self.incremental else None
+
+    @property
+    def has_enough_rows(self) -> bool:
+        return self.moments is None or not too_few_rows(self.moments)
+
+    def joined(self, other: "Fitted", settings: Settings) -> "Fitted":
+        """Return the rows of both, or refuse now what could never be solved."""
+        assert self.moments
+        assert other.moments
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = merge(self.moments, other.moments)
+            check_moments(moments, settings.options)
+        rougher = max(self.plan, other.plan, key=lambda plan: NOISE[plan.products])
+        data = self.data
+        if is_single(data.dtype) and not is_single(other.data.dtype):
+            data = replace(data, dtype=other.data.dtype)
+        return Fitted(data, settings, rougher, moments=moments)
+
+    def solved(self) -> Self:
+        assert self.moments
+        if cause := too_few_rows(self.moments):
+            raise NotFittedError(cause)
+        try:
+            fit = _fit.fit_moments(self.moments, self.plan, self.data, self.settings.options)
+        except ValueError as error:
+            # Also an AttributeError, so that hasattr and a notebook's display survive it.
+            raise NotFittedError(str(error)) from error
+        return replace(self, model=_model(fit, self.settings))
+
+
+def _model(fit: _fit.Fit, settings: Settings) -> Model:
+    if fit.warning:
+        warnings.warn(fit.warning, ConvergenceWarning, stacklevel=4)
+    return settings.kept(fit.model)

@@ -1,0 +1,51 @@
+"""An estimator's arguments as the layers below take them, and all there is to n_components=0.
+
+Those layers need a component. So they are given one, which is then dropped.
+"""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fastpca._sources.base import Source
+from fastpca._transform import Projection
+from fastpca._values.inputs import InKind
+from fastpca._values.model import Model
+from fastpca._values.options import Options
+
+DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+
+class Settings(NamedTuple):
+    options: Options
+    keeps_nothing: bool
+    """Whether the model is to be its mean and its noise alone."""
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        wanted = arguments["n_components"]
+        nothing = isinstance(wanted, int | np.integer) and wanted is not False and int(wanted) == 0
+        return cls(Options(**{**arguments, "n_components": 1 if nothing else wanted}), nothing)
+
+    @classmethod
+    def stored(cls, options: Options, model: Model) -> Self:
+        """A model file has the options that the solver was given."""
+        return cls(options, not model.count)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        given = {name: getattr(self.options, name) for name in DEFAULTS}
+        return given | {"n_components": 0} if self.keeps_nothing else given
+
+    def kept(self, model: Model) -> Model:
+        return model.leading(0) if self.keeps_nothing else model
+
+
+def scores(model: Model, source: Source, options: Options) -> InKind:
+    if model.count:
+        return Projection(model, source, options).result()
+    # One component of zeros still checks the rows, and answers in the input's kind.
+    blank = replace(model, components=np.zeros((1, model.width)), whiten=False)
+    return Projection(blank, source, options).result()[:, :0]

@@ -1,0 +1,36 @@
+"""Names for what users pass and get back."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class Shaped(Protocol):
+    """An array or a table of any library."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+class Opened(Protocol):
+    """What `fastpca.scan` returns."""
+
+    @property
+    def description(self) -> object: ...
+
+
+Data: TypeAlias = ArrayLike | Shaped | Opened | FilePath | Iterable["Data"]
+"""Any input: all that `PCA.fit` takes."""
+
+InKind: TypeAlias = Any
+"""A 2-D array of the input's library: NumPy's, Dask's or CuPy's, or a frame after `set_output`."""
+
+Weights: TypeAlias = ArrayLike | Shaped | None
+"""A number for each row, or one for all."""
+
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
