@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from fastpca import PCA
 from tests.oracle import assert_matches, decaying, oracle
@@ -62,6 +63,55 @@ def test_rounding_of_stored_values_is_not_whitened_into_a_signal():
     X = np.column_stack([base, base.sum(axis=1)]).astype(np.float32)
     scores = PCA(whiten=True).fit_transform(X)
     np.testing.assert_allclose(scores.var(axis=0, ddof=1), [1, 1, 0], rtol=1e-5)
+
+
+def last_bit(value, dtype=np.float64):
+    """A column of real variance, and one that is `value` give or take its last bit."""
+    value = dtype(value)
+    below, above = np.nextafter(value, dtype([-np.inf, np.inf]))
+    return np.column_stack([np.arange(6, dtype=dtype), [value, above, below, above, value, value]])
+
+
+every_scale = pytest.mark.parametrize("scale", ["std", "range"])
+
+
+@every_solver
+@every_scale
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize(
+    "X",
+    [[[1, 0.3], [2, 0.1 + 0.2], [3, 0.1 + 0.2], [4, 0.3]], *map(last_bit, (1, -7e-30, 3e20))],
+)
+def test_a_column_that_varies_by_its_last_bit_is_constant(solver, scale, container, X):
+    pca = PCA(scale=scale, svd_solver=solver).fit(container(X))
+    np.testing.assert_array_equal(pca.explained_variance_ratio_.round(12), [1, 0])
+    np.testing.assert_allclose(pca.components_, np.eye(2), atol=1e-12)
+    assert pca.scale_[1] == 1
+
+
+@every_scale
+@pytest.mark.parametrize("center", [True, False])
+def test_the_last_bit_in_batches_and_without_centring(scale, center):
+    X, pca = last_bit(0.3), PCA(scale=scale, center=center)
+    for row in X:
+        pca.partial_fit([row])
+    X[:, 1] = 0.3
+    assert_matches(pca, oracle(X, scale=scale, center=center))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_last_bit_is_not_whitened_into_a_signal(dtype):
+    scores = PCA(whiten=True, svd_solver="full").fit_transform(last_bit(2**20, dtype))
+    np.testing.assert_allclose(scores.var(axis=0, ddof=1), [1, 0], rtol=1e-5)
+
+
+@every_scale
+@pytest.mark.parametrize(
+    "column", [1 + np.array([0, 4, 4, 0]) * 2.0**-52, np.array([0, 1, 1, 0]) + 10**7]
+)
+def test_a_few_bits_are_signal(scale, column):
+    pca = PCA(scale=scale).fit(np.column_stack([range(4), column]))
+    assert pca.explained_variance_ratio_[1] > 0.3
 
 
 @every_backend

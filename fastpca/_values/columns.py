@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpca._values.errors import Overflow
 from fastpca._values.moments import Moments
@@ -17,11 +18,13 @@ class Columns(NamedTuple):
     moments: Moments
     centered: bool
     scale: Array
+    """What solvers divide by. For a column with no variance, the model has 1 instead."""
     variance: Array
     """Of each standardised column, about the centre: the diagonal of the covariance matrix."""
 
     @classmethod
-    def of(cls, moments: Moments, options: Options) -> "Columns":
+    def of(cls, moments: Moments, options: Options, dtype: DTypeLike = np.float64) -> "Columns":
+        """`dtype` is that of the stored values."""
         if cause := too_few_rows(moments):
             raise ValueError(cause)
         check_moments(moments, options)
@@ -32,6 +35,11 @@ class Columns(NamedTuple):
         if not variance.any() and 0 < np.abs(mean).max() < 1e-140:
             raise ValueError("The values are too small: their squares underflow. Rescale the data.")
         scale = np.ones_like(mean)
+        if options.scale is not None:  # It would make rounding as large as any signal.
+            constant = varies_by_rounding(moments, dtype)
+            if options.center:  # Solvers still see that rounding, so shrink it out of their sight.
+                scale[constant] = np.maximum(1, 1e12 * np.sqrt(variance[constant]))
+            variance[constant] = 0
         if options.scale == "std":
             np.sqrt(variance, out=scale, where=variance > 0)
         elif options.scale == "range" and moments.low is not None and moments.high is not None:
@@ -60,6 +68,20 @@ class Columns(NamedTuple):
     def rank_bound(self) -> int:
         """Components past this one have no variance, whatever the values are."""
         return min(int(np.count_nonzero(self.variance)), self.moments.rows - self.centered)
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    """The relative rounding of stored values. float16's last bit is large enough to be signal."""
+    dtype = np.dtype(dtype)
+    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else float).eps)
+
+
+def varies_by_rounding(moments: Moments, dtype: DTypeLike) -> Array:
+    """Mark the columns whose deviation is at most one unit in the last place of their values."""
+    rounding = epsilon(dtype)
+    # Just under a power of two, some values have the wider spacing that lies above it.
+    unit = np.spacing(np.abs(moments.mean) * (1 + rounding)) * (rounding / epsilon(float))
+    return np.sqrt(np.maximum(moments.squares, 0) / moments.weight) <= unit
 
 
 def check_moments(moments: Moments, options: Options) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastpca._values.columns import epsilon, varies_by_rounding
 from fastpca._values.description import Description
 from fastpca._values.linalg import completed, orthonormal
 from fastpca._values.options import is_count_or_fraction
@@ -56,9 +57,11 @@ class Model:
         components = _with_fixed_signs(completed(vectors, count))
 
         # Values stored as float32 carry their own rounding, which whitening must not blow up.
-        spacing = float(np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps)
-        mean, total = columns.moments.mean, float(columns.variance.sum())
+        spacing, moments = epsilon(data.dtype), columns.moments
+        mean, total = moments.mean, float(columns.variance.sum())
         rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
+        if columns.centered:
+            rounding += 2 * columns.variance * varies_by_rounding(moments, data.dtype)
         rounding[columns.variance == 0] = 0
         # Not through BLAS, whose threads take longer to wake than this does, and then spin.
         negligible = np.einsum("ij,ij,j->i", components, components, rounding)
@@ -66,13 +69,13 @@ class Model:
         single = is_single(data.dtype) and in_range and not double
         return cls(
             mean,
-            columns.scale,
+            np.where(columns.variance > 0, columns.scale, 1),
             components.astype(np.float32 if single else np.float64, order="C", copy=False),
             variances,
             negligible,
             total,
-            columns.moments.rows,
-            columns.moments.weight,
+            moments.rows,
+            moments.weight,
             columns.centered,
             bool(whiten),
             spectrum.residuals,
