@@ -273,3 +273,34 @@ def test_short_and_wide():
 def test_the_truncated_eigensolver(flat):
     X = np.random.default_rng(0).standard_normal((1300, 1200)) if flat else decaying(1300, 1200)
     assert_matches(PCA(4, svd_solver="covariance_eigh").fit(X), oracle(X))
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("k", [1, 10])
+def test_arpack_reaches_machine_precision_by_default(container, k):
+    X = sparse.random_array((400, 150), density=0.1, rng=0).toarray()
+    pca, truth = PCA(k, svd_solver="arpack").fit(container(X)), oracle(X)
+    np.testing.assert_allclose(pca.components_, truth.components[:k], rtol=0, atol=1e-12)
+    assert pca.residuals_.max() < 1e-13
+    assert PCA(k, svd_solver="arpack", tol=1e-4).fit(X).plan_.passes < pca.plan_.passes
+
+
+def test_arpack_finds_the_copies_of_an_eigenvalue_as_precisely():
+    lengths = np.r_[[3.0] * 4, 3 - 1e-7, np.linspace(2.9, 0.1, 75)]
+    X = np.vstack([np.diag(lengths), -np.diag(lengths)])
+    pca = PCA(4, svd_solver="arpack").fit(X)
+    np.testing.assert_allclose(pca.explained_variance_, oracle(X).variances[:4], rtol=1e-13)
+    assert pca.residuals_.max() < 1e-13
+
+
+@every_solver
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_components_are_as_accurate_as_their_gaps_allow(solver, dtype):
+    X = decaying(900, 400, dtype)
+    pca, truth = PCA(8, svd_solver=solver).fit(X), oracle(X)
+    steps = -np.diff(truth.variances[:9])
+    gaps = np.minimum(steps, np.r_[np.inf, steps[:-1]])
+    errors = (1e-6 if dtype == np.float32 else 1e-12) * truth.variances[0]
+    if solver == "randomized":
+        errors += pca.residuals_ * pca.explained_variance_
+    assert (np.linalg.norm(pca.components_ - truth.components[:8], axis=1) <= errors / gaps).all()

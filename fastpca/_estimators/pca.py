@@ -61,7 +61,8 @@ class PCA(TransformerMixin, BaseEstimator):
     progress : "auto" or bool
         "auto" shows a bar on long work at a terminal or in a notebook.
     tol : float
-        The relative error at which iterative solvers stop; 0 means their default.
+        The relative error at which iterative solvers stop; 0 means float64's precision for
+        "arpack", and 1e-5 for "randomized".
     iterated_power : "auto" or int
         An int fixes the randomized solver's number of iterations.
     n_oversamples : int

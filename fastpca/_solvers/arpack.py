@@ -33,27 +33,31 @@ def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
 
 
 def _leading(matrix: CenteredMatrix, count: int) -> tuple[Array, Array, Array]:
-    width, rng = matrix.width, matrix.options.generator()
+    width, rng, tol = matrix.width, matrix.options.generator(), matrix.options.tol
     if width <= max(2 * count + 1, 20):  # Lanczos would span the whole space anyway.
         return _ritz_pairs(matrix, np.eye(width), count)
     if not matrix.columns.variance.any():
         return _ritz_pairs(matrix, np.eye(count, width), count)
-    found = _lanczos(matrix, np.zeros((0, width)), count, rng)
+    found = _lanczos(matrix, np.zeros((0, width)), count, rng, tol)
     values, found, residuals = _ritz_pairs(matrix, completed(found, count), count)
     # One vector at a time can miss copies of a repeated eigenvalue, so look beyond those found.
     for _ in range(count):
-        bar = values[-1] * (1 + 1e-6) + NOISE["double"] * values[0]
+        bar = values[-1] * (1 + min(tol or 1e-13, 1e-6)) + NOISE["double"] * values[0]
         if matrix.columns.variance.sum() - values.sum() <= bar:
             break
-        rival = beyond(found, completed(_lanczos(matrix, found, 1, rng), 1))
+        rival = beyond(found, completed(_lanczos(matrix, found, 1, rng, tol or 1e-8), 1))
         if (matrix.covariance_times(rival) @ rival.T).item() <= bar:
             break
+        if not tol:  # Eight digits were enough to judge it, but are not enough to keep.
+            rival = beyond(found, completed(_lanczos(matrix, found, 1, rng, 0), 1))
         values, found, residuals = _ritz_pairs(matrix, np.vstack([found, rival]), count)
     return values, found, residuals
 
 
-def _lanczos(matrix: CenteredMatrix, known: Array, count: int, rng: np.random.Generator) -> Array:
-    """Return the leading eigenvectors outside the span of `known`."""
+def _lanczos(
+    matrix: CenteredMatrix, known: Array, count: int, rng: np.random.Generator, tol: float
+) -> Array:
+    """Return the leading eigenvectors outside the span of `known`. A `tol` of 0 is float64's."""
     total = matrix.columns.variance.sum()
 
     def apply(vector: Array) -> Array:
@@ -62,9 +66,9 @@ def _lanczos(matrix: CenteredMatrix, known: Array, count: int, rng: np.random.Ge
         return (image - known @ image @ known) / total + 1e-9 * vector
 
     operator = LinearOperator((matrix.width, matrix.width), apply, dtype=np.float64)
-    start, tolerance = rng.standard_normal(matrix.width), matrix.options.tol or 1e-8
+    start = rng.standard_normal(matrix.width)
     try:
-        return eigsh(operator, count, which="LA", v0=start, tol=tolerance, maxiter=500)[1].T
+        return eigsh(operator, count, which="LA", v0=start, tol=tol, maxiter=500)[1].T
     except ArpackNoConvergence as stopped:
         return np.asarray(stopped.eigenvectors.T)
 
