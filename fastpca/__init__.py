@@ -8,8 +8,8 @@ from fastpca._estimators.old_pickles import OldPaths as _OldPaths
 
 if TYPE_CHECKING:
     from fastpca._backends import backends
-    from fastpca._cluster import cluster
-    from fastpca._compression import compress, decompress, open_archive
+    from fastpca._cluster import Clustering, cluster
+    from fastpca._compression import Archive, Compression, compress, decompress, open_archive
     from fastpca._estimators.pca import PCA, load
     from fastpca._report import report
     from fastpca._sources import scan
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "PCA",
+    "Archive",
+    "Clustering",
+    "Compression",
     "Plan",
     "backends",
     "cluster",
@@ -32,6 +35,9 @@ __all__ = [
 # Names load on first use, so that the command line starts without NumPy or scikit-learn.
 _HOMES = {
     "PCA": "_estimators.pca",
+    "Archive": "_compression",
+    "Clustering": "_cluster",
+    "Compression": "_compression",
     "Plan": "_values.plan",
     "backends": "_backends",
     "cluster": "_cluster",
