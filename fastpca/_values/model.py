@@ -1,10 +1,12 @@
 """A fitted model. Signs, ratios, noise variance and whitening are decided here and only here."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from fastpca._values.columns import epsilon, varies_by_rounding
 from fastpca._values.description import Description
 from fastpca._values.linalg import completed, orthonormal
 from fastpca._values.options import is_count_or_fraction
@@ -55,9 +57,11 @@ class Model:
         components = _with_fixed_signs(completed(vectors, count))
 
         # Values stored as float32 carry their own rounding, which whitening must not blow up.
-        spacing = float(np.finfo(np.float32 if is_single(data.dtype) else np.float64).eps)
-        mean, total = columns.moments.mean, float(columns.variance.sum())
+        spacing, moments = epsilon(data.dtype), columns.moments
+        mean, total = moments.mean, float(columns.variance.sum())
         rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
+        if columns.centered:
+            rounding += 2 * columns.variance * varies_by_rounding(moments, data.dtype)
         rounding[columns.variance == 0] = 0
         # Not through BLAS, whose threads take longer to wake than this does, and then spin.
         negligible = np.einsum("ij,ij,j->i", components, components, rounding)
@@ -65,13 +69,13 @@ class Model:
         single = is_single(data.dtype) and in_range and not double
         return cls(
             mean,
-            columns.scale,
+            np.where(columns.variance > 0, columns.scale, 1),
             components.astype(np.float32 if single else np.float64, order="C", copy=False),
             variances,
             negligible,
             total,
-            columns.moments.rows,
-            columns.moments.weight,
+            moments.rows,
+            moments.weight,
             columns.centered,
             bool(whiten),
             spectrum.residuals,
@@ -109,7 +113,7 @@ class Model:
     def score_names(self) -> list[str]:
         return [f"pca{i}" for i in range(self.count)]
 
-    def truncate(self, wanted: Any) -> "Model":
+    def truncate(self, wanted: int | float) -> "Model":
         if not is_count_or_fraction(wanted):
             raise ValueError(f"Give a count from 1 or a fraction between 0 and 1, not {wanted!r}.")
         count = wanted
@@ -131,7 +135,7 @@ class Model:
             residuals=None if self.residuals is None else self.residuals[:count],
         )
 
-    def projection(self, dtype: Any) -> Affine:
+    def projection(self, dtype: DTypeLike) -> Affine:
         """Return the map from rows to scores, in `dtype` if that can hold it."""
         if not self.count:
             raise ValueError("The model has no components, so there are no scores.")
@@ -148,7 +152,7 @@ class Model:
         matrix = matrix.astype(dtype, copy=False)
         return Affine(shift, matrix, np.einsum("i,ij", (shift - self.center).astype(dtype), matrix))
 
-    def reconstruction(self, dtype: Any) -> Affine:
+    def reconstruction(self, dtype: DTypeLike) -> Affine:
         """Return the map from scores to rows, in `dtype` if that can hold it."""
         matrix = self.components if (self.scale == 1).all() else self.components * self.scale
         if self.whiten:
@@ -161,12 +165,12 @@ class Model:
         return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))
 
 
-def is_single(dtype: np.dtype[Any]) -> bool:
+def is_single(dtype: np.dtype[np.generic]) -> bool:
     """Whether input of this dtype gives float32 results."""
     return dtype.kind == "f" and dtype.itemsize <= 4
 
 
-def _holding(dtype: Any, matrix: Array, center: Array) -> Any:
+def _holding(dtype: DTypeLike, matrix: Array, center: Array) -> DTypeLike:
     """Widen float32 for a map whose entries would leave its range."""
     if dtype == np.float64:
         return dtype
