@@ -1,7 +1,6 @@
 """Regroups blocks into the bands of rows that chunked formats store."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,11 @@ LIBRARY_BYTES = 16 * 2**20
 """The code of h5py or Zarr, as it is paged in."""
 
 
-def band_height(width: int, dtype: np.dtype[Any]) -> int:
+def band_height(width: int, dtype: np.dtype) -> int:
     return max(1, BAND_BYTES // (width * dtype.itemsize))
 
 
-def bands(blocks: Iterable[Labelled], width: int, dtype: np.dtype[Any]) -> Iterator[Array]:
+def bands(blocks: Iterable[Labelled], width: int, dtype: np.dtype) -> Iterator[Array]:
     """Yield the rows in full bands, then the rest, all in one buffer."""
     band, filled = np.empty((band_height(width, dtype), width), dtype), 0
     for values, _ in blocks:

@@ -4,7 +4,6 @@ import errno
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,9 +16,7 @@ def held_bytes(size: int, width: int) -> int:
     return LIBRARY_BYTES + 4 * max(BAND_BYTES, 8 * width)
 
 
-def write(
-    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
-) -> None:
+def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     width = len(names)
     # With no cache, a full disk fails the write itself, not some later flush.
     file = require("h5py", "io").File(path, "w", rdcc_nbytes=0)

@@ -14,9 +14,7 @@ def held_bytes(size: int, width: int) -> int:
     return 0
 
 
-def write(
-    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
-) -> None:
+def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     header: dict[str, Any] = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False}
     with path.open("wb") as file:
         # NumPy pads the header so that the row count can grow in place.

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from math import isqrt
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,9 +22,7 @@ def held_bytes(size: int, width: int) -> int:
     return arrow_bytes(size) + 2 * min(size, max(GROUP_BYTES, footer)) + 2 * footer
 
 
-def write(
-    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
-) -> None:
+def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     schema, pieces = tables(blocks, names, dtype)
     labels = schema.names[: -len(names)]
     # Dictionaries and statistics take time, and do nothing for real numbers.

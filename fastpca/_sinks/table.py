@@ -12,7 +12,7 @@ from fastpca._sources.errors import listing
 
 
 def tables(
-    blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
+    blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype
 ) -> tuple[Any, Iterator[Any]]:
     """Return the schema, which the first block's labels set, and the tables."""
     rest = iter(blocks)

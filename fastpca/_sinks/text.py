@@ -22,9 +22,7 @@ def held_bytes(size: int, width: int) -> int:
     return arrow_bytes(size) + 4096 * width
 
 
-def write(
-    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
-) -> None:
+def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     csv = require("pyarrow.csv", "io")
     schema, pieces = tables(blocks, names, dtype)
     header = _text(pa.array(schema.names))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,7 @@ def held_bytes(size: int, width: int) -> int:
     return LIBRARY_BYTES + 8 * max(BAND_BYTES, 8 * width)
 
 
-def write(
-    path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype[Any]
-) -> None:
+def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     width = len(names)
     array = require("zarr", "io").create_array(
         path, shape=(0, width), chunks=(band_height(width, dtype), width), dtype=dtype

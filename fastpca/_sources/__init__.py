@@ -7,12 +7,12 @@ import numpy as np
 
 from fastpca._sources.base import Source
 from fastpca._sources.objects import open_images, open_object
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.shards import select
 
 __all__ = ["Source", "open_source", "scan", "select"]
 
-_DEFAULTS = Options()
+_DEFAULTS = ScanOptions()
 
 
 def open_source(data: Any) -> Source:
@@ -70,7 +70,7 @@ def scan(
         raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if skip_lines is not None and skip_lines < 0:
         raise ValueError(f"The number of lines to skip must be 0 or more, not {skip_lines}.")
-    options = Options(
+    options = ScanOptions(
         columns=None if columns is None else _listed(columns),
         exclude=_listed(exclude),
         key=key,

@@ -29,7 +29,7 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def check_dtype(dtype: np.dtype[Any]) -> None:
+def check_dtype(dtype: np.dtype) -> None:
     if dtype.kind == "c":
         raise ValueError("Complex data not supported: PCA needs real numbers.")
     if dtype.kind not in "biuf":

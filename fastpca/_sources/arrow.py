@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._sources.base import Labelled, Part
-from fastpca._sources.columns import Columns, Field, Kind
+from fastpca._sources.columns import Field, Kind, Selection
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.stored import MB, matrix_shape, spans
 from fastpca._system.extras import require
@@ -57,7 +57,7 @@ def _is_list(kind: Any) -> bool:
     return any(test(_plain(kind)) for test in tests)
 
 
-def _numpy_dtype(kind: Any) -> np.dtype[Any]:
+def _numpy_dtype(kind: Any) -> np.dtype:
     if _is_list(kind):
         kind = _plain(kind).value_type
         if pa.types.is_integer(kind):
@@ -74,7 +74,7 @@ class BadRowError(Exception):
 class Converter:
     """Turns the chosen columns of a batch into a block."""
 
-    def __init__(self, schema: Any, columns: Columns, first_row: Sequence[Any]) -> None:
+    def __init__(self, schema: Any, columns: Selection, first_row: Sequence[Any]) -> None:
         """`first_row` has the start of each chosen list column, which gives its length."""
         kinds = [schema.field(i).type for i in columns.used]
         self.columns = columns
@@ -130,7 +130,7 @@ def _storage(column: Any) -> Any:
     return column.cast(_plain(column.type))
 
 
-def list_positions(schema: Any, columns: Columns) -> list[int]:
+def list_positions(schema: Any, columns: Selection) -> list[int]:
     return [i for i in columns.used if _is_list(schema.field(i).type)]
 
 
@@ -139,7 +139,7 @@ class BatchPart(Part):
     """A run of record batches."""
 
     where: str
-    columns: Columns
+    columns: Selection
     convert: Converter
     rows: int | None
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Self
 
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError, listing
-from fastpca._sources.options import Options, Picks
+from fastpca._sources.options import Picks, ScanOptions
 
 Kind = Literal["number", "list", "index", "empty", "other"]
 """A "list" holds an embedding in each cell. An "index" holds numbers that name the rows."""
@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class Selection:
     """The fields of a table, and the positions of those that are features."""
 
     fields: Sequence[Field]
@@ -71,18 +71,18 @@ class Columns:
 
 
 # Thousands of shards have the same columns, and need only one copy of them.
-_shared_columns = lru_cache(maxsize=4)(Columns)
+_shared_columns = lru_cache(maxsize=4)(Selection)
 
 
 class Tabular(Source):
     """A source with fields to choose from."""
 
-    columns: Columns
+    columns: Selection
     where: str
     """The input's name in messages."""
 
     @abstractmethod
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         """Take these columns, and set `description` and `notes` to match."""
 
     def matching(self, names: Sequence[str]) -> Self:
@@ -96,11 +96,11 @@ class Tabular(Source):
         if repeated := [name for name in names if counts[name] > 1]:
             raise InputError(f"several columns are named {repeated[0]!r}. Rename all but one.")
         twin = copy(self)
-        twin.use(choose(fields, Options(columns=names)))
+        twin.use(choose(fields, ScanOptions(columns=names)))
         return twin
 
 
-def choose(fields: Sequence[Field], options: Options) -> Columns:
+def choose(fields: Sequence[Field], options: ScanOptions) -> Selection:
     """Apply `columns` and `exclude`. Unasked, take the one list column, or else all numbers."""
     excluded = set(locate(fields, options.exclude))
     if options.columns is not None:

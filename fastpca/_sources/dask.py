@@ -16,7 +16,7 @@ from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Field, choose
 from fastpca._sources.errors import blaming
 from fastpca._sources.frame import SAMPLE_ROWS, open_frame
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.subset import join
 from fastpca._values.description import Description
 from fastpca._values.types import Values
@@ -78,7 +78,7 @@ def _parts(array: Any) -> list[Part]:
     ]
 
 
-def open_dask(data: Any, options: Options) -> Source:
+def open_dask(data: Any, options: ScanOptions) -> Source:
     kind = type(data).__name__
     if kind == "DataFrame":
         return DaskFrameSource(data, options)
@@ -145,7 +145,7 @@ class DaskSource(Source):
 class DaskFrameSource(DaskSource):
     """Each partition is read as a pandas frame, with the columns that were chosen for all."""
 
-    def __init__(self, frame: Any, options: Options) -> None:
+    def __init__(self, frame: Any, options: ScanOptions) -> None:
         model: Any = open_frame(_sample(frame), options)
         about, self._frame, self.notes = model.description, frame, model.notes
         self._used = list(model.columns.used)
@@ -162,7 +162,7 @@ class DaskFrameSource(DaskSource):
         start = 0
         for partition in _computed(self._frame.to_delayed()):
             if len(partition):
-                (part,) = open_frame(partition, Options(columns=self._used)).parts(1)
+                (part,) = open_frame(partition, ScanOptions(columns=self._used)).parts(1)
                 yield _Partition(part, start)
             start += len(partition)
 
@@ -179,7 +179,7 @@ def _sample(frame: Any) -> Any:
 def _numbers(used: list[int], empty: Values, partition: Any) -> Values:
     if not len(partition):
         return empty
-    source = open_frame(partition, Options(columns=used))
+    source = open_frame(partition, ScanOptions(columns=used))
     if (width := source.description.width) != empty.shape[1]:
         raise ValueError(
             f"One partition of the frame has {width:,} values in a row, and another has "

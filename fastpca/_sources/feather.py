@@ -8,15 +8,15 @@ from typing import Any
 
 from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
-from fastpca._sources.columns import Columns, Tabular, choose
+from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._values.description import Description
 
 MAGIC = b"ARROW1"
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     return FeatherSource(path, options)
 
 
@@ -42,7 +42,7 @@ def _first_batch(path: Path) -> Any:
 class FeatherSource(Tabular):
     """The file lists its batches but not their lengths, so only reading it counts the rows."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: ScanOptions) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         with pa.OSFile(str(path)) as file:
             self.indexed = file.read(len(MAGIC)) == MAGIC
@@ -50,7 +50,7 @@ class FeatherSource(Tabular):
         first = _first_batch(path)
         self.use(choose(fields_of(first.schema), options), first)
 
-    def use(self, columns: Columns, first: Any = None) -> None:
+    def use(self, columns: Selection, first: Any = None) -> None:
         first = _first_batch(self.path) if first is None else first
         lists = [first.column(i) for i in list_positions(first.schema, columns)]
         self.convert = Converter(first.schema, columns, lists)

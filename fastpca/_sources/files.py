@@ -9,7 +9,7 @@ from pathlib import Path
 from fastpca._sources.base import Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.errors import InputError, blaming, listing
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.paths import READERS, expand, reader_of
 from fastpca._sources.shards import Shards
 from fastpca._sources.subset import Subset
@@ -17,7 +17,7 @@ from fastpca._sources.subset import Subset
 PASSED_OVER = "Files passed over"
 
 
-def open_files(inputs: Iterable[str | os.PathLike[str]], options: Options) -> Source:
+def open_files(inputs: Iterable[str | os.PathLike[str]], options: ScanOptions) -> Source:
     paths, passed = expand(inputs)
     if all(reader_of(path) == "images" for path in paths):
         from fastpca._sources.images import ImageSource
@@ -39,7 +39,7 @@ def open_files(inputs: Iterable[str | os.PathLike[str]], options: Options) -> So
     return source
 
 
-def narrowed(source: Source, options: Options, where: str) -> Source:
+def narrowed(source: Source, options: ScanOptions, where: str) -> Source:
     """Apply `columns` and `exclude` to an array. Tables have done so themselves."""
     if isinstance(source, Tabular) or (options.columns is None and not options.exclude):
         return source
@@ -47,7 +47,7 @@ def narrowed(source: Source, options: Options, where: str) -> Source:
         return Subset(source, options, where)
 
 
-def _open_file(path: Path, options: Options) -> Source:
+def _open_file(path: Path, options: ScanOptions) -> Source:
     with blaming(path):
         reader = reader_of(path) or ("text" if options.separator else None)
         if not (path.is_file() or path.is_dir()):

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastpca._sources.array import check_dtype, check_shape
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
-from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose
+from fastpca._sources.columns import Field, Kind, Selection, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.stored import spans
 from fastpca._system.extras import require
 from fastpca._values.description import Description
@@ -20,7 +20,7 @@ from fastpca._values.types import Array
 SAMPLE_ROWS = 1000
 
 
-def open_frame(frame: Any, options: Options) -> Source:
+def open_frame(frame: Any, options: ScanOptions) -> Source:
     check_shape(frame.shape)
     named = all(isinstance(name, str) for name in frame.columns)
     fields = [
@@ -33,7 +33,9 @@ def open_frame(frame: Any, options: Options) -> Source:
             return FrameSource(frame, columns)
         from fastpca._sources.table import TableSource
 
-        return TableSource(_to_arrow(frame, Columns(fields, ())), Options(columns=columns.used))
+        return TableSource(
+            _to_arrow(frame, Selection(fields, ())), ScanOptions(columns=columns.used)
+        )
 
 
 def _kind(frame: Any, position: int, dtype: Any) -> Kind:
@@ -74,7 +76,7 @@ def _check_objects(column: Any, title: str) -> None:
             )
 
 
-def _to_arrow(frame: Any, columns: Columns) -> Any:
+def _to_arrow(frame: Any, columns: Selection) -> Any:
     """Return the label columns, and the index unless it only counts the rows."""
     pa = require("pyarrow", "io")
     series = [(columns.title(i), frame.iloc[:, i], columns.fields[i].kind) for i in columns.labels]
@@ -94,7 +96,7 @@ def _to_arrow(frame: Any, columns: Columns) -> Any:
     return pa.table(arrays, names=[title for title, _, _ in series]) if arrays else None
 
 
-def _values(frame: Any, used: Any, dtype: np.dtype[Any]) -> Array:
+def _values(frame: Any, used: Any, dtype: np.dtype) -> Array:
     chosen = frame.iloc[:, list(used)]
     if all(isinstance(one, np.dtype) and one.kind != "O" for one in set(chosen.dtypes)):
         return chosen.to_numpy(dtype)
@@ -107,11 +109,11 @@ def _values(frame: Any, used: Any, dtype: np.dtype[Any]) -> Array:
 class FrameSource(Tabular):
     where = "the frame"
 
-    def __init__(self, frame: Any, columns: Columns) -> None:
+    def __init__(self, frame: Any, columns: Selection) -> None:
         self.frame = frame
         self.use(columns)
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         if text := [i for i in columns.used if columns.fields[i].kind != "number"]:
             raise InputError(
                 f"column {columns.title(text[0])!r} does not hold numbers. Convert it with "
@@ -135,7 +137,7 @@ class FrameSource(Tabular):
             block_copies=3 if self.matrix is None else 0,
         )
 
-    def _view(self, columns: Columns) -> Array | None:
+    def _view(self, columns: Selection) -> Array | None:
         """Return the features as one array, if pandas holds them as one."""
         run = range(columns.used[0], columns.used[-1] + 1)
         if list(run) != list(columns.used):
@@ -163,7 +165,7 @@ class FrameSource(Tabular):
         return _values(self.frame, self.columns.used[start:stop], self.description.dtype)
 
 
-def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+def _numpy_dtype(dtype: Any) -> np.dtype:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return dtype
     # Objects and pandas' own dtypes can have gaps, which only floats hold.
@@ -174,8 +176,8 @@ def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
 class FramePart(Part):
     frame: Any
     matrix: Array | None
-    columns: Columns
-    dtype: np.dtype[Any]
+    columns: Selection
+    dtype: np.dtype
     start: int
 
     def __post_init__(self) -> None:

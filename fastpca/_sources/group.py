@@ -12,7 +12,7 @@ from fastpca._sources.base import Labelled, Source
 from fastpca._sources.chunked import ChunkedSource, Node, chunk_bytes
 from fastpca._sources.csr import CsrSource, LoadedSource
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.stored import MB, Stored, choose_key, key_notes
 from fastpca._system.extras import require
 from fastpca._values.types import Array, Values
@@ -22,7 +22,7 @@ CSR_ARRAYS = ("data", "indices", "indptr")
 SUSPECT_BYTES = 2**34
 
 
-def open_node(node: Node, options: Options, holds_data: Callable[[Any], bool]) -> Source:
+def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Any], bool]) -> Source:
     """`holds_data` tells whether more than a sliver of an array has been written."""
     with node() as root:
         if hasattr(root, "shape") or _sparse_format(root):

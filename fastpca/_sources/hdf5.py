@@ -11,15 +11,15 @@ from fastpca._sources.base import Source
 from fastpca._sources.chunked import Node
 from fastpca._sources.errors import blaming
 from fastpca._sources.group import open_node
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._system.extras import require
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     return open_node(Node(partial(_open, path), str(path), [path]), options, _holds_data)
 
 
-def open_object(member: Any, options: Options) -> Source:
+def open_object(member: Any, options: ScanOptions) -> Source:
     if not member:
         raise ValueError("The HDF5 file is closed. Keep it open, or pass its path.")
     path = Path(member.file.filename).absolute()

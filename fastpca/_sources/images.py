@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.errors import InputError, blaming
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.stored import MB, matrix_shape, spans
 from fastpca._system.extras import require
 from fastpca._values.description import Description
@@ -21,7 +20,7 @@ from fastpca._values.types import Array
 MODES = {"1": "L", "LA": "L", "L": "L", "I": "I", "F": "F", "I;16": "I;16", "I;16B": "I;16B"}
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     return ImageSource([path])
 
 
@@ -99,6 +98,6 @@ def _pixels(path: Path) -> Array:
         return np.asarray(image if image.mode == mode else image.convert(mode))
 
 
-def _describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+def _describe(shape: tuple[int, ...], dtype: np.dtype) -> str:
     colour = "grey" if len(shape) == 2 else "RGB"
     return f"{shape[1]} wide by {shape[0]} high, {colour}, {dtype.name}"

@@ -6,19 +6,19 @@ from typing import IO
 from numpy.lib import format as npy
 
 from fastpca._sources.base import Source
-from fastpca._sources.options import Options
-from fastpca._sources.raw import Layout, RawSource
+from fastpca._sources.options import ScanOptions
+from fastpca._sources.raw import RawLayout, RawSource
 
 
-def read_layout(file: IO[bytes]) -> Layout:
+def read_layout(file: IO[bytes]) -> RawLayout:
     """Read the header at the file's position."""
     version = npy.read_magic(file)
     read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
-    return Layout(shape, dtype, file.tell(), fortran)
+    return RawLayout(shape, dtype, file.tell(), fortran)
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     with path.open("rb") as file:
         layout = read_layout(file)
     source = RawSource(path, layout)

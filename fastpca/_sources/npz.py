@@ -17,8 +17,8 @@ from scipy import sparse
 from fastpca._sources.base import Source
 from fastpca._sources.csr import CsrSource, LoadedSource
 from fastpca._sources.npy import read_layout
-from fastpca._sources.options import Options
-from fastpca._sources.raw import Layout, RawSource, fill
+from fastpca._sources.options import ScanOptions
+from fastpca._sources.raw import RawLayout, RawSource, fill
 from fastpca._sources.stored import MB, Stored, choose_key, key_notes
 from fastpca._values.types import Array
 
@@ -26,7 +26,7 @@ from fastpca._values.types import Array
 PANEL_BYTES = 64 * MB
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     with ZipFile(path) as archive:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
         layouts = {name: _layout(archive, member) for name, member in members.items()}
@@ -45,7 +45,7 @@ def open_file(path: Path, options: Options) -> Source:
     return source
 
 
-def _layout(archive: ZipFile, member: ZipInfo) -> Layout:
+def _layout(archive: ZipFile, member: ZipInfo) -> RawLayout:
     with archive.open(member) as file:
         layout = read_layout(file)
     if not layout.dtype.hasobject:
@@ -63,7 +63,7 @@ def _data_offset(path: Path, member: ZipInfo) -> int:
 class CompressedSource(RawSource):
     """A member that can be read only from its start, so it is one part."""
 
-    def __init__(self, path: Path, layout: Layout, member: str) -> None:
+    def __init__(self, path: Path, layout: RawLayout, member: str) -> None:
         super().__init__(path, layout)
         self.member, self.step = member, max(1, self.rows)
         small = self.rows * self.description.row_bytes <= PANEL_BYTES
@@ -83,7 +83,7 @@ class CompressedSource(RawSource):
                 yield inflated
 
 
-def _open_sparse(path: Path, layouts: dict[str, Layout]) -> Source:
+def _open_sparse(path: Path, layouts: dict[str, RawLayout]) -> Source:
     with np.load(path, allow_pickle=False) as archive:
         shape, form = tuple(archive["shape"].tolist()), archive["format"].astype(str).item()
     source: Stored

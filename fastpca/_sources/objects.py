@@ -13,7 +13,7 @@ from fastpca._sources.base import Source
 from fastpca._sources.files import narrowed, open_files
 from fastpca._sources.frame import open_frame
 from fastpca._sources.memmap import MappedSource, mapping_of
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.shards import Shards
 from fastpca._sources.stream import StreamSource
 
@@ -21,7 +21,7 @@ CUDA_DEVICES = (2, 13)
 """DLPack's numbers for CUDA memory and for CUDA managed memory."""
 
 
-def open_object(data: Any, options: Options) -> Source:
+def open_object(data: Any, options: ScanOptions) -> Source:
     if isinstance(data, np.ndarray | Source):
         source = data if isinstance(data, Source) else _open_array(data)
         return narrowed(source, options, "the array")
@@ -42,7 +42,7 @@ def open_object(data: Any, options: Options) -> Source:
     return narrowed(_open_array(data), options, "the array")
 
 
-def open_images(images: Any, options: Options) -> Source:
+def open_images(images: Any, options: ScanOptions) -> Source:
     """Flatten an array of shape (n, h, w[, c])."""
     source = _open_array(images.reshape(len(images), np.prod(images.shape[1:])))
     source.description = replace(source.description, image_shape=images.shape[1:])
@@ -54,7 +54,7 @@ def _open_array(data: Any) -> Source:
     return ArraySource(matrix) if mapping_of(matrix) is None else MappedSource(matrix)
 
 
-def _open_foreign(data: Any, options: Options) -> Source | None:
+def _open_foreign(data: Any, options: ScanOptions) -> Source | None:
     # Base classes count too: a GeoDataFrame is a pandas frame.
     kinds = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(data).__mro__}
     library = type(data).__module__.partition(".")[0]

@@ -9,7 +9,7 @@ Picks: TypeAlias = Sequence[str | int]
 
 
 @dataclass(frozen=True)
-class Options:
+class ScanOptions:
     """The keywords of `scan`, which describes them."""
 
     columns: Picks | None = None

@@ -13,9 +13,9 @@ import numpy as np
 
 from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
-from fastpca._sources.columns import Columns, Tabular, choose
+from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.stored import MB, spans
 from fastpca._system.extras import require
 from fastpca._values.description import Description
@@ -33,7 +33,7 @@ PAGE_BYTES = 9 * MB // 8
 LEAN_COLUMNS = 4
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     return ParquetSource(path, options)
 
 
@@ -45,7 +45,7 @@ def _open(path: Path) -> Any:
 class ParquetSource(Tabular):
     spooled = False
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: ScanOptions) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         with _open(path) as file:
             schema, metadata = file.schema_arrow, file.metadata
@@ -63,7 +63,7 @@ class ParquetSource(Tabular):
         self.footer_bytes = 16 * metadata.serialized_size
         self.use(choose(fields_of(schema), options), schema)
 
-    def use(self, columns: Columns, schema: Any = None) -> None:
+    def use(self, columns: Selection, schema: Any = None) -> None:
         # Schemas are not kept: those of many wide shards would add up.
         schema = pq.read_schema(self.path) if schema is None else schema
         first_row = []

@@ -20,9 +20,9 @@ from fastpca._values.types import Array
 SKIP_BYTES = 16_384
 
 
-class Layout(NamedTuple):
+class RawLayout(NamedTuple):
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     offset: int
     fortran: bool = False
 
@@ -48,7 +48,7 @@ def fill(file: Any, offset: int, out: Array) -> None:
 
 
 class RawSource(Stored):
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: RawLayout) -> None:
         self.path, self.layout = path, layout
         self.where, self.files = str(path), [path]
         dtype = block_dtype(layout.dtype)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
-from fastpca._sources.raw import Layout, RawSource
+from fastpca._sources.options import ScanOptions
+from fastpca._sources.raw import RawLayout, RawSource
 from fastpca._sources.stored import choose_key, key_notes
 from fastpca._system.extras import require
 
@@ -16,7 +16,7 @@ NUMPY_KINDS = {"F": "f", "I": "i", "U": "u"}
 ML_DTYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     # The library checks the header against the file. It would map the values, so we read those.
     with require("safetensors", "io").safe_open(path, "numpy") as file:
         shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
@@ -24,7 +24,7 @@ def open_file(path: Path, options: Options) -> Source:
     with path.open("rb") as file:
         entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[key]
         offset = file.tell() + entry["data_offsets"][0]
-    source = RawSource(path, Layout(shapes[key], _dtype(entry["dtype"]), offset))
+    source = RawSource(path, RawLayout(shapes[key], _dtype(entry["dtype"]), offset))
     source.notes = key_notes(shapes, key)
     return source
 

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
 
 import numpy as np
 
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.errors import InputError, blaming, listing
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.subset import Subset, join
 from fastpca._values.description import Description
 from fastpca._values.types import Values
@@ -27,7 +26,7 @@ def select(source: Source, names: Sequence[str]) -> Source:
     if isinstance(source, Shards):
         return Shards([select(shard, names) for shard in source.shards], source.titles)
     if not isinstance(source, Tabular):
-        source = Subset(source, Options(), listing(source.files) or "the input")
+        source = Subset(source, ScanOptions(), listing(source.files) or "the input")
     with blaming(source.where):
         return source.matching(names)
 
@@ -128,7 +127,7 @@ def _merged_notes(shards: Sequence[Source], titles: Sequence[str]) -> list[str]:
 class Chain(Part):
     pieces: list[tuple[Part, str]]
     """Each part, and what follows the names of its rows."""
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     rows: int | None = 0
 
     def add(self, part: Part, place: str) -> None:

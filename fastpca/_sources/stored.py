@@ -80,7 +80,7 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int, tuple[int, ...] | No
     return int(shape[0]), width, tuple(shape[1:]) if len(shape) > 2 else None
 
 
-def block_dtype(stored: Any) -> np.dtype[Any]:
+def block_dtype(stored: Any) -> np.dtype:
     """Return the dtype in which stored values are handed on."""
     dtype = np.dtype(stored)
     if dtype.name.startswith(("bfloat", "float8")):

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._sources.base import Labelled, Part, Source
-from fastpca._sources.columns import Columns, Field, Tabular, choose
-from fastpca._sources.options import Options
+from fastpca._sources.columns import Field, Selection, Tabular, choose
+from fastpca._sources.options import ScanOptions
 from fastpca._system.extras import require
 from fastpca._values.types import Values
 
@@ -19,12 +19,12 @@ MAX_LABELS = 100
 
 
 class Subset(Tabular):
-    def __init__(self, whole: Source, options: Options, where: str) -> None:
+    def __init__(self, whole: Source, options: ScanOptions, where: str) -> None:
         self.whole, self.where, self.files = whole, where, whole.files
         names = whole.description.names or [None] * whole.description.width
         self.use(choose([Field(name, "number") for name in names], options))
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         self.columns = columns
         self.notes = [*self.whole.notes, *columns.notes()]
         whole, width = self.whole.description, len(columns.used)
@@ -56,7 +56,7 @@ class Subset(Tabular):
 @dataclass
 class SubsetPart(Part):
     whole: Part
-    columns: Columns
+    columns: Selection
 
     def __post_init__(self) -> None:
         self.rows = self.whole.rows

@@ -8,15 +8,15 @@ import numpy as np
 
 from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
-from fastpca._sources.columns import Columns, Tabular, choose
+from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.subset import join
 from fastpca._values.description import Description
 from fastpca._values.types import Array
 
 
-def open_table(data: Any, options: Options) -> Source:
+def open_table(data: Any, options: ScanOptions) -> Source:
     table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
     with blaming(TableSource.where):
         return TableSource(table, options)
@@ -25,11 +25,11 @@ def open_table(data: Any, options: Options) -> Source:
 class TableSource(Tabular):
     where = "the table"
 
-    def __init__(self, table: Any, options: Options) -> None:
+    def __init__(self, table: Any, options: ScanOptions) -> None:
         self.table = table
         self.use(choose(fields_of(table.schema), options))
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         lists = [self.table.column(i) for i in list_positions(self.table.schema, columns)]
         if lists and not len(self.table):
             raise InputError("it has no rows.")

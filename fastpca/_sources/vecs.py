@@ -7,7 +7,7 @@ import numpy as np
 
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.raw import fill
 from fastpca._sources.stored import Stored, matrix_shape, spans
 from fastpca._values.description import Description
@@ -16,7 +16,7 @@ from fastpca._values.types import Array
 DTYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: ScanOptions) -> Source:
     return VecsSource(path)
 
 

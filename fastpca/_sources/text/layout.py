@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 from math import isclose
 
 from fastpca._sources.errors import InputError
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.text.dialect import Row, usual_width
 from fastpca._sources.text.numbers import GAPS, bare, is_number
 
@@ -16,7 +16,7 @@ YEARS = range(1800, 2200)
 
 
 @dataclass
-class Layout:
+class TextLayout:
     width: int
     header: Row | None
     start: int
@@ -27,7 +27,7 @@ class Layout:
 class Shape:
     """What the later rows of a sample say about its columns, by which to judge the first."""
 
-    def __init__(self, rows: list[Row], options: Options) -> None:
+    def __init__(self, rows: list[Row], options: ScanOptions) -> None:
         self.width = usual_width(rows)
         self.gaps = {gap.lower() for gap in (*GAPS, *options.na_values)}
         full = [row.cells for row in rows if len(row.cells) == self.width]
@@ -66,7 +66,7 @@ class Shape:
         return first.startswith(("#", "sep=")) or len(row.filled) == 1 < self.width
 
 
-def find_layout(rows: list[Row], options: Options) -> Layout:
+def find_layout(rows: list[Row], options: ScanOptions) -> TextLayout:
     """Read the first rows of a file, of which there is at least one."""
     shape = Shape(rows, options)
     rows = [_uncommented(rows[0], shape.width), *rows[1:]]
@@ -94,7 +94,7 @@ def find_layout(rows: list[Row], options: Options) -> Layout:
             "(separator= and skip_lines= in fastpca.scan)."
         )
     skipped = [row for row in rows[: rows.index(body[0])] if row is not header]
-    return Layout(shape.width, header, body[0].line, skipped)
+    return TextLayout(shape.width, header, body[0].line, skipped)
 
 
 def _uncommented(row: Row, width: int) -> Row:
@@ -187,7 +187,7 @@ def _stands_out(value: float, column: list[float]) -> bool:
     return len(column) > 1 and not low - margin <= value <= high + margin
 
 
-def find_footer(rows: list[Row], options: Options) -> list[Row]:
+def find_footer(rows: list[Row], options: ScanOptions) -> list[Row]:
     """Return the remarks and the row of totals that end all the rows of a table."""
     shape = Shape(rows[:200], options)
     end = len(rows)

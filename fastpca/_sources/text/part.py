@@ -12,13 +12,13 @@ import numpy as np
 
 from fastpca._sources.arrow import pa, pc
 from fastpca._sources.base import Labelled, Part
-from fastpca._sources.columns import Columns
+from fastpca._sources.columns import Selection
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.stored import MB, spans
 from fastpca._sources.text.dialect import Row
 from fastpca._sources.text.lines import open_text, read_line, read_records
 from fastpca._sources.text.numbers import GRAMMARS, Cells, doubtful, is_number, votes
-from fastpca._sources.text.sample import Form
+from fastpca._sources.text.sample import TextForm
 from fastpca._system.extras import require
 from fastpca._values.types import Array
 
@@ -30,7 +30,7 @@ def chunk_size(width: int) -> int:
     return max(MB // 2, min(256 * width, 8 * MB))
 
 
-def parse(text: str, form: Form, types: dict[int, Any], **conversion: Any) -> Any:
+def parse(text: str, form: TextForm, types: dict[int, Any], **conversion: Any) -> Any:
     """Return some columns of a chunk. Blank lines and comments that do not fit are skipped."""
 
     def on_misfit(row: Any) -> str:
@@ -71,8 +71,8 @@ def settle_mark(cells: Cells, separator: str, titles: Sequence[str]) -> str | No
 
 @dataclass
 class TextPart(Part):
-    form: Form
-    columns: Columns
+    form: TextForm
+    columns: Selection
     gaps: Sequence[str]
     mark: str | None
     """None while only whole numbers have been seen."""

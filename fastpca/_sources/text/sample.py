@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastpca._sources.errors import InputError, listing
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.text.dialect import SEPARATORS, Dialect, Row, find_dialect
 from fastpca._sources.text.layout import find_footer, find_layout
 from fastpca._sources.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
@@ -14,7 +14,7 @@ HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
 
 
 @dataclass(frozen=True)
-class Form:
+class TextForm:
     """All that is needed to find the cells of a file."""
 
     path: Path
@@ -29,13 +29,13 @@ class Form:
 
 @dataclass
 class Sample:
-    form: Form
+    form: TextForm
     header: list[str] | None
     body: str
     notes: list[str]
 
 
-def take_sample(path: Path, options: Options) -> Sample:
+def take_sample(path: Path, options: ScanOptions) -> Sample:
     encoding, skip = encoding_of(path, options.encoding), options.skip_lines or 0
     with open_text(path, encoding) as file:
         for _ in range(skip):
@@ -67,7 +67,7 @@ def take_sample(path: Path, options: Options) -> Sample:
         *_skip_notes("above", layout.skipped),
         *_skip_notes("below", footer),
     ]
-    form = Form(path, encoding, dialect, layout.width, layout.start, length)
+    form = TextForm(path, encoding, dialect, layout.width, layout.start, length)
     return Sample(form, header.cells if header else None, body, notes)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from fastpca._sources.arrow import arrow_bytes, pc
 from fastpca._sources.base import Part, even_ranges
-from fastpca._sources.columns import Columns, Field, Kind, Tabular, choose, locate
+from fastpca._sources.columns import Field, Kind, Selection, Tabular, choose, locate
 from fastpca._sources.errors import InputError, listing
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed
 from fastpca._sources.text.numbers import GAPS, GRAMMARS, WITH_UNIT, Cells, votes
 from fastpca._sources.text.part import TextPart, chunk_size, settle_mark
@@ -24,11 +24,11 @@ MARKS = {".": "a point", ",": "a comma"}
 
 
 class TextSource(Tabular):
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: ScanOptions) -> None:
         self.where, self.files = str(path), [path]
         sample = take_sample(path, options)
         form, gaps = sample.form, (*GAPS, *options.na_values)
-        self.whole = TextPart(form, Columns((), ()), gaps, options.decimal, ())
+        self.whole = TextPart(form, Selection((), ()), gaps, options.decimal, ())
         table = self.whole.strings(sample.body)
         cells = Cells.of(table.columns, gaps)
         filled = cells.filled().sum(axis=0)
@@ -65,7 +65,7 @@ class TextSource(Tabular):
         self.use(columns)
         self.whole = replace(self.whole, watched=watched)
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         self.columns, self.notes = columns, [*self.remarks, *columns.notes()]
         self.whole = replace(self.whole, columns=columns, watched=())
         form = self.whole.form
@@ -142,7 +142,7 @@ def _fields(header: list[str] | None, filled: Array, numbers: Array, first: Any)
 
 
 def _decimal_mark(
-    table: Any, columns: Columns, gaps: tuple[str, ...], separator: str
+    table: Any, columns: Selection, gaps: tuple[str, ...], separator: str
 ) -> str | None:
     """Ask the columns that are used, or if they cannot tell, the other numeric ones too."""
     positions = list(columns.used)
@@ -155,7 +155,7 @@ def _decimal_mark(
     return settle_mark(cells, separator, [columns.title(i) for i in positions])
 
 
-def _check_percentages(table: Any, columns: Columns, cells: Cells) -> None:
+def _check_percentages(table: Any, columns: Selection, cells: Cells) -> None:
     """5% is read as 5, so beside 0.05 it would be a hundred times too large."""
     nonzero = cells.matching("[1-9]")
     for i in columns.used:
