@@ -26,7 +26,7 @@ def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: n
     schema, pieces = tables(blocks, names, dtype)
     labels = schema.names[: -len(names)]
     # Dictionaries and statistics take time, and do nothing for real numbers.
-    options = {"use_dictionary": labels, "write_statistics": labels}
+    options = {"use_dictionary": labels, "write_statistics": labels, "write_page_checksum": True}
     with require("pyarrow.parquet", "io").ParquetWriter(path, schema, **options) as writer:
         group, size, footer = [], 0, 0
         for table in pieces:

@@ -99,6 +99,6 @@ class ChunkedSource(Stored):
                     yield from (slab[a:b].copy() for a, b in spans(0, len(slab), height))
                 del slab
 
-    def panel(self, start: int, stop: int) -> Array:
+    def read_panel(self, start: int, stop: int) -> Array:
         with blaming(self.where), self.node() as array:
             return array[:, start:stop].astype(self.description.dtype, copy=False)

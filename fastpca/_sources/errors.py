@@ -8,6 +8,16 @@ class InputError(ValueError):
     """A fault that a reader has explained. `blaming` adds the name of the input."""
 
 
+class ChangedError(ValueError):
+    """Its argument is a file or a store."""
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot read {self.args[0]}: it changed after it was opened. "
+            "Start again once nothing writes to it."
+        )
+
+
 @contextmanager
 def blaming(where: object) -> Iterator[None]:
     """Name the input in any error. Each library has its own exceptions for a damaged file."""
@@ -15,7 +25,7 @@ def blaming(where: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise ValueError(f"Cannot read {where}: {error}") from None
-    except (ImportError, MemoryError):
+    except (ChangedError, ImportError, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:

@@ -11,6 +11,7 @@ from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import StampedSource
 from fastpca._values.description import Description
 
 MAGIC = b"ARROW1"
@@ -39,7 +40,7 @@ def _first_batch(path: Path) -> Any:
     raise InputError("it has no rows. Restore it, or leave it out.")
 
 
-class FeatherSource(Tabular):
+class FeatherSource(Tabular, StampedSource):
     """The file lists its batches but not their lengths, so only reading it counts the rows."""
 
     def __init__(self, path: Path, options: ScanOptions) -> None:
@@ -73,7 +74,7 @@ class FeatherSource(Tabular):
             rows_hint=hint,
         )
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         ranges = even_ranges(self.count, count) if self.indexed else [(0, None)]
         rows = self.description.rows
         return [FeatherPart(self.where, self.columns, self.convert, rows, *span) for span in ranges]

@@ -12,6 +12,7 @@ from fastpca._sources.errors import InputError, blaming, listing
 from fastpca._sources.options import ScanOptions
 from fastpca._sources.paths import READERS, expand, reader_of
 from fastpca._sources.shards import Shards
+from fastpca._sources.stamps import stamps_of, unchanged
 from fastpca._sources.subset import Subset
 
 PASSED_OVER = "Files passed over"
@@ -59,7 +60,10 @@ def _open_file(path: Path, options: ScanOptions) -> Source:
             )
         if path.is_file() and not path.stat().st_size:
             raise InputError("the file is empty. Restore it, or leave it out.")
-        source: Source = import_module(f"fastpca._sources.{reader}").open_file(path, options)
+        stamps = stamps_of(path)
+    with unchanged(stamps), blaming(path):
+        source = import_module(f"fastpca._sources.{reader}").open_file(path, options)
         if source.description.rows == 0:
             raise InputError("it has no rows. Restore it, or leave it out.")
+    source.stamps = stamps
     return narrowed(source, options, str(path))

@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy import sparse
 
-from fastpca._sources.base import Labelled, Source
+from fastpca._sources.base import Labelled
 from fastpca._sources.chunked import ChunkedSource, Node, chunk_bytes
 from fastpca._sources.csr import CsrSource, LoadedSource
 from fastpca._sources.errors import InputError
@@ -22,7 +22,7 @@ CSR_ARRAYS = ("data", "indices", "indptr")
 SUSPECT_BYTES = 2**34
 
 
-def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Any], bool]) -> Source:
+def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Any], bool]) -> Stored:
     """`holds_data` tells whether more than a sliver of an array has been written."""
     with node() as root:
         if hasattr(root, "shape") or _sparse_format(root):
@@ -108,7 +108,7 @@ class AnnotatedSource(Stored):
                 start += block.shape[0]
                 yield Labelled(block, table({title: cells}))
 
-    def panel(self, start: int, stop: int) -> Array:
+    def read_panel(self, start: int, stop: int) -> Array:
         return self.matrix.panel(start, stop)
 
 

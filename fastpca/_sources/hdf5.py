@@ -12,6 +12,7 @@ from fastpca._sources.chunked import Node
 from fastpca._sources.errors import blaming
 from fastpca._sources.group import open_node
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import stamps_of
 from fastpca._system.extras import require
 
 
@@ -25,8 +26,12 @@ def open_object(member: Any, options: ScanOptions) -> Source:
     path = Path(member.file.filename).absolute()
     files = [path] if path.is_file() else []
     node = Node(Borrowed(member.file, path), str(path), files, member.name.strip("/"))
+    # A file that is open for writing changes by itself, whenever HDF5 empties its caches.
+    stamps = stamps_of(path) if files and member.file.mode == "r" else []
     with blaming(path):
-        return open_node(node, options, _holds_data)
+        source = open_node(node, options, _holds_data)
+    source.stamps = stamps
+    return source
 
 
 def _open(path: Path) -> AbstractContextManager[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import FileStamp, unchanged
 from fastpca._sources.stored import MB, matrix_shape, spans
 from fastpca._system.extras import require
 from fastpca._values.description import Description
@@ -26,7 +27,7 @@ def open_file(path: Path, options: ScanOptions) -> Source:
 
 class ImageSource(Source):
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.files = paths
+        self.files, self.stamps = paths, list(map(FileStamp.of, paths))
         self.folder = Path(os.path.commonpath([path.parent for path in paths]))
         with blaming(paths[0]):
             first = _pixels(paths[0])
@@ -45,33 +46,34 @@ class ImageSource(Source):
 
     def parts(self, count: int) -> list[Part]:
         return [
-            ImagePart(self.files[start:stop], self.folder, self.description)
+            ImagePart(self.stamps[start:stop], self.folder, self.description)
             for start, stop in even_ranges(len(self.files), count)
         ]
 
 
 class ImagePart(Part):
-    def __init__(self, paths: Sequence[Path], folder: Path, description: Description) -> None:
-        self.paths, self.folder, self.description = paths, folder, description
-        self.rows = len(paths)
+    def __init__(self, files: Sequence[FileStamp], folder: Path, description: Description) -> None:
+        self.files, self.folder, self.description = files, folder, description
+        self.rows = len(files)
 
     def blocks(self, height: int) -> Iterator[Array]:
-        for start, stop in spans(0, len(self.paths), height):
+        for start, stop in spans(0, len(self.files), height):
             block = np.empty((stop - start, self.description.width), self.description.dtype)
-            for row, path in zip(block, self.paths[start:stop], strict=True):
-                row[:] = self._row(path)
+            for row, file in zip(block, self.files[start:stop], strict=True):
+                with unchanged([file]):
+                    row[:] = self._row(file.path)
             yield block
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
         # Labels go only into table formats, and those cannot be written without Arrow.
         table = require("pyarrow", "io").table if find_spec("pyarrow") else None
         for index, block in enumerate(self.blocks(height)):
-            paths = self.paths[index * height : (index + 1) * height]
-            names = [path.relative_to(self.folder).as_posix() for path in paths]
+            files = self.files[index * height : (index + 1) * height]
+            names = [file.path.relative_to(self.folder).as_posix() for file in files]
             yield Labelled(block, table({"file": names}) if table else None)
 
     def name_row(self, row: int) -> str:
-        return str(self.paths[row])
+        return str(self.files[row].path)
 
     def _row(self, path: Path) -> Array:
         shape, dtype = self.description.image_shape or (), self.description.dtype

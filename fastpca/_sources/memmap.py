@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from fastpca._sources.array import ArrayPart, ArraySource
 from fastpca._sources.base import Part, even_ranges
+from fastpca._sources.stamps import StampedSource, stamps_of
 from fastpca._sources.stored import MB, spans
 from fastpca._values.types import Array
 
@@ -84,20 +85,23 @@ def _map_again(
     return MappedPart(np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides), start)
 
 
-class MappedSource(ArraySource):
+class MappedSource(StampedSource, ArraySource):
     def __init__(self, matrix: Array) -> None:
         super().__init__(matrix)
-        filename = mapping_of(matrix).filename
-        self.files = [Path(filename)] if filename and Path(filename).is_file() else []
+        mapping = mapping_of(matrix)
+        if mapping.filename and (path := Path(mapping.filename)).is_file():
+            self.files = [path]
+            # The caller's own writes reach the file, and its time, whenever the system likes.
+            self.stamps = stamps_of(path) if mapping.mode in ("r", "c") else []
         self.description = replace(
             self.description, home="disk", reader_bytes=4 * HUGE_PAGE, block_copies=1
         )
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         return [
             MappedPart(self.matrix[start:stop], start)
             for start, stop in even_ranges(len(self.matrix), count)
         ]
 
-    def panel(self, start: int, stop: int) -> Array:
+    def read_panel(self, start: int, stop: int) -> Array:
         return copy_out(self.matrix[:, start:stop])

@@ -2,13 +2,14 @@
 
 import shutil
 import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO, cast
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
 
 import numpy as np
@@ -16,10 +17,11 @@ from scipy import sparse
 
 from fastpca._sources.base import Source
 from fastpca._sources.csr import CsrSource, LoadedSource
+from fastpca._sources.errors import InputError
 from fastpca._sources.npy import read_layout
 from fastpca._sources.options import ScanOptions
-from fastpca._sources.raw import RawLayout, RawSource, fill
-from fastpca._sources.stored import MB, Stored, choose_key, key_notes
+from fastpca._sources.raw import RawLayout, RawSource, Seekable, fill
+from fastpca._sources.stored import MB, Stored, choose_key, key_notes, spans
 from fastpca._values.types import Array
 
 # Each panel inflates a compressed array again, which is cheap only while it is small.
@@ -37,8 +39,7 @@ def open_file(path: Path, options: ScanOptions) -> Source:
     member, layout = members[key], layouts[key]
     source: Source
     if member.compress_type == ZIP_STORED:
-        offset = _data_offset(path, member) + layout.offset
-        source = RawSource(path, layout._replace(offset=offset))
+        source = PlainSource(path, layout, member)
     else:
         source = CompressedSource(path, layout, member.filename)
     source.notes = key_notes(shapes, key)
@@ -60,6 +61,58 @@ def _data_offset(path: Path, member: ZipInfo) -> int:
         return member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
 
 
+class PlainSource(RawSource):
+    """A member that is not compressed, so that its rows can be read in any order."""
+
+    verified = False
+
+    def __init__(self, path: Path, layout: RawLayout, member: ZipInfo) -> None:
+        self.member, self.origin = member, _data_offset(path, member)
+        super().__init__(path, layout._replace(offset=self.origin + layout.offset))
+
+    def read_from(self, file: Seekable, start: int, stop: int, height: int) -> Iterator[Array]:
+        """One checksum covers all the rows, so the first part answers for the others too."""
+        if start or self.verified:
+            yield from super().read_from(file, start, stop, height)
+            return
+        summed = Checksummed(file, self.origin)
+        summed.catch_up(self.layout.offset)
+        yield from super().read_from(summed, start, stop, height)
+        summed.catch_up(self.origin + self.member.file_size)
+        if summed.crc != self.member.CRC:
+            raise InputError(
+                f"it is damaged: {self.member.filename} does not match its checksum. "
+                "Restore it, or leave it out."
+            )
+        self.verified = True
+
+
+@dataclass
+class Checksummed:
+    """A file that sums what is read from it in order, which then need not be read again."""
+
+    file: Seekable
+    done: int
+    """Where the bytes that are not yet summed start."""
+    position: int = 0
+    crc: int = 0
+
+    def seek(self, offset: int) -> None:
+        self.file.seek(offset)
+        self.position = offset
+
+    def readinto(self, buffer: memoryview) -> int:
+        count = self.file.readinto(buffer) or 0
+        if self.position == self.done:
+            self.crc, self.done = zlib.crc32(buffer[:count], self.crc), self.done + count
+        self.position += count
+        return count
+
+    def catch_up(self, offset: int) -> None:
+        for start, stop in spans(self.done, offset, MB):
+            fill(self, start, np.empty(stop - start, np.uint8))
+
+
 class CompressedSource(RawSource):
     """A member that can be read only from its start, so it is one part."""
 
@@ -72,10 +125,10 @@ class CompressedSource(RawSource):
         )
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self) -> Iterator[Seekable]:
         with ZipFile(self.path) as archive, archive.open(self.member) as file:
             if not self.layout.fortran:
-                yield file
+                yield cast(Seekable, file)
                 return
             # Stored by columns, a row is spread over the whole member.
             with TemporaryFile(buffering=0) as inflated:
@@ -107,12 +160,12 @@ class Vector:
 
     def __getitem__(self, span: slice) -> Array:
         out = np.empty(span.stop - span.start, self.dtype)
-        fill(self.file, self.offset + span.start * self.dtype.itemsize, out)
+        fill(cast(Seekable, self.file), self.offset + span.start * self.dtype.itemsize, out)
         return out
 
 
 @contextmanager
-def _open_vectors(path: Path) -> Iterator[dict[str, Any]]:
+def _open_vectors(path: Path) -> Iterator[dict[str, Vector]]:
     with ZipFile(path) as archive, ExitStack() as stack:
         yield {
             name: Vector(stack.enter_context(archive.open(f"{name}.npy")))

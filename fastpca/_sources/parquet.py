@@ -16,6 +16,7 @@ from fastpca._sources.base import Part, Source, even_ranges
 from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import StampedSource
 from fastpca._sources.stored import MB, spans
 from fastpca._system.extras import require
 from fastpca._values.description import Description
@@ -39,10 +40,12 @@ def open_file(path: Path, options: ScanOptions) -> Source:
 
 def _open(path: Path) -> Any:
     # With a buffer, a column is read a page at a time, however long its row group is.
-    return pq.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False)
+    return pq.ParquetFile(
+        path, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+    )
 
 
-class ParquetSource(Tabular):
+class ParquetSource(Tabular, StampedSource):
     spooled = False
 
     def __init__(self, path: Path, options: ScanOptions) -> None:
@@ -102,7 +105,7 @@ class ParquetSource(Tabular):
         twin.use(self.columns)
         return twin
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         starts, kind = self.starts, SpooledPart if self.spooled else ParquetPart
         common = (self.where, self.columns, self.convert)
         return [

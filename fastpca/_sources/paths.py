@@ -3,7 +3,9 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from fastpca._sources.errors import listing
@@ -26,30 +28,43 @@ READERS = {
     for suffix in suffixes.split()
 }
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
 def reader_of(path: Path) -> str | None:
     if path.is_dir():
-        markers = ("zarr.json", ".zarray", ".zgroup")
-        return "zarr" if any((path / marker).exists() for marker in markers) else None
+        return "zarr" if any((path / marker).exists() for marker in STORE_MARKERS) else None
     if path.suffix.lower() in COMPRESSIONS:
         return "text" if READERS.get(Path(path.stem).suffix.lower(), "text") == "text" else None
     return READERS.get(path.suffix.lower())
 
 
 def expand(inputs: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
-    """Return the files and stores to read, and the files of folders that were passed over."""
+    """Return the files and stores to read, and those that were passed over.
+
+    A file that several names lead to is read once. Only an input that is repeated to the letter
+    is read again.
+    """
     found: list[Path] = []
     passed: list[Path] = []
+    owners: dict[object, str] = {}
     for given in inputs:
+        listed, data = [], []
         for path in _matches(given):
-            if path.is_dir() and not reader_of(path):
-                files = _walk(path)
-                data = _data_files(path, files)
-                found += data
-                passed += sorted(set(files) - set(data))
-            else:
-                found.append(path)
+            is_folder = path.is_dir() and not reader_of(path)
+            files = _walk(path) if is_folder else [path]
+            listed += files
+            data += _data_files(path, files) if is_folder else files
+        taken = {
+            path
+            for identity, path in _best_names(data).items()
+            if owners.setdefault(identity, str(given)) == str(given)
+        }
+        found += [path for path in dict.fromkeys(data) if path in taken]
+        passed += sorted(set(listed) - taken)
+    # A pattern, or the shell, may have matched a checkpoint too.
+    if len(found) > 1 and (ours := set(filter(_is_ours, found))) != set(found):
+        return [path for path in found if path not in ours], passed + sorted(ours)
     return found, passed
 
 
@@ -71,8 +86,7 @@ def _matches(given: str | os.PathLike[str]) -> list[Path]:
         return [path.absolute()]
     if not re.search(r"[*?[]", str(path)):
         raise FileNotFoundError(f"Cannot read {given}: there is no such file or folder.")
-    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-    paths = [Path(match).absolute() for match in matches]
+    paths = sorted(match.absolute() for match in _glob(path))
     # Spark and Dask leave _SUCCESS and _metadata among their shards.
     paths = [one for one in paths if reader_of(one) or not one.name.startswith("_")]
     if path.name == "**":  # That lists each folder as well as what it holds.
@@ -82,19 +96,79 @@ def _matches(given: str | os.PathLike[str]) -> list[Path]:
     return sorted(paths, key=natural_key)
 
 
+def _glob(pattern: Path) -> list[Path]:
+    """The library's own ** would go round every loop of links."""
+    parts = pattern.parts
+    if "**" not in parts:
+        return [Path(match) for match in glob.glob(str(pattern))]  # noqa: PTH207
+    at = parts.index("**")
+    tops = [top for top in _glob(Path(*parts[:at])) if top.is_dir()]
+    folders = [folder for top in tops for folder in _tree(top, lambda _: True)]
+    rest = parts[at + 1 :] or ["*"]
+    return [path for folder in folders for path in _glob(Path(glob.escape(str(folder)), *rest))]
+
+
+def _tree(top: Path, enters: Callable[[Path], bool]) -> dict[Path, list[Path]]:
+    """Return each folder once, with what it holds besides hidden files and the folders entered."""
+    tree: dict[Path, list[Path]] = {}
+    pending, seen = deque([top]), set()
+    while pending:
+        folder = pending.popleft()
+        if (identity := _identity(folder)) in seen:
+            continue
+        seen.add(identity)
+        tree[folder] = []
+        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
+            if not (path.is_dir() and enters(path)):
+                tree[folder].append(path)
+            elif path.is_symlink():  # Last, so that a folder goes by its own name if it can.
+                pending.append(path)
+            else:
+                pending.appendleft(path)
+    return tree
+
+
 def _walk(folder: Path) -> list[Path]:
-    files: list[Path] = []
-    for path in sorted(sorted(folder.iterdir()), key=natural_key):
-        if path.is_dir() and not path.name.startswith((".", "_")):
-            files += [path] if reader_of(path) else _walk(path)
-        elif not path.is_dir() and not path.name.startswith("."):
-            files.append(path)
-    return files
+    tree = _tree(folder, lambda path: not (path.name.startswith("_") or reader_of(path)))
+    paths = (path for held in tree.values() for path in held)
+    files = (path for path in paths if not (path.name.startswith("_") and path.is_dir()))
+    return sorted(files, key=lambda path: list(zip(natural_key(path), path.parts, strict=True)))
+
+
+def _identity(path: Path) -> object:
+    """Return what all the names of one file share. Some file systems number no inodes."""
+    with suppress(OSError):  # The reader of a broken link will say so.
+        if (status := path.stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(path)
+
+
+def _best_names(paths: list[Path]) -> dict[object, Path]:
+    """Return one name for each file: the first, unless a later one goes through no link."""
+    names: dict[object, Path] = {}
+    for path in paths:
+        first = names.setdefault(identity := _identity(path), path)
+        if first != path and _links(path) < _links(first):
+            names[identity] = path
+    return names
+
+
+def _links(path: Path) -> int:
+    return sum(step.is_symlink() for step in (path, *path.parents))
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether a file is a checkpoint or a model, which may have any name."""
+    if READERS.get(path.suffix.lower()) == "images" or not path.is_file():
+        return False
+    with path.open("rb", buffering=0) as file:
+        start = file.read(1024)
+    return start.startswith(b"PK") and b'{"kind": "fastpca ' in start
 
 
 def _data_files(folder: Path, files: list[Path]) -> list[Path]:
     """Return the files of the folder's one format. Beside any other, a .txt file is a remark."""
-    known = [path for path in files if reader_of(path)]
+    known = [path for path in files if reader_of(path) and not _is_ours(path)]
     data = [path for path in known if path.suffix.lower() != ".txt"] or known
     if not data:
         raise FileNotFoundError(

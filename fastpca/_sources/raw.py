@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from math import prod
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,12 +35,18 @@ class RawLayout(NamedTuple):
             )
 
 
-def fill(file: Any, offset: int, out: Array) -> None:
+class Seekable(Protocol):
+    def seek(self, offset: int, /) -> object: ...
+
+    def readinto(self, buffer: memoryview, /) -> int | None: ...
+
+
+def fill(file: Seekable, offset: int, out: Array) -> None:
     """Read the bytes at `offset` into a contiguous array."""
     file.seek(offset)
     rest = out.reshape(-1).view(np.uint8)
     while rest.size:
-        # In pieces, because a decompressor makes a copy of all that it is asked for.
+        # A megabyte at a time, because a decompressor makes a copy of all that it is asked for.
         count = file.readinto(rest[:MB].data)
         if not count:
             raise InputError("it ends before its last row. Restore it, or leave it out.")
@@ -65,45 +71,48 @@ class RawSource(Stored):
             image_shape=image_shape,
         )
 
-    def open(self) -> AbstractContextManager[IO[bytes]]:
+    def open(self) -> AbstractContextManager[Seekable]:
         return self.path.open("rb", buffering=0)
 
     def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
         with self.open() as file:
-            for rows in spans(start, stop, height):
-                block = self._window(file, rows, (0, self.description.width))
-                if self.reordered:
-                    images = block.reshape(len(block), *self.layout.shape[1:], order="F")
-                    block = images.reshape(len(block), -1)
-                yield block
+            yield from self.read_from(file, start, stop, height)
 
-    def panel(self, start: int, stop: int) -> Array:
+    def read_from(self, file: Seekable, start: int, stop: int, height: int) -> Iterator[Array]:
+        for rows in spans(start, stop, height):
+            block = self._window(file, rows, (0, self.description.width))
+            if self.reordered:
+                images = block.reshape(len(block), *self.layout.shape[1:], order="F")
+                block = images.reshape(len(block), -1)
+            yield block
+
+    def read_panel(self, start: int, stop: int) -> Array:
         with blaming(self.where), self.open() as file:
             return self._window(file, (0, self.rows), (start, min(stop, self.description.width)))
 
-    def _window(self, file: IO[bytes], rows: tuple[int, int], columns: tuple[int, int]) -> Array:
+    def _window(self, file: Seekable, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
         if self.layout.fortran:
-            window = self._pieces(file, columns, rows, self.rows).T
+            window = self._segments(file, columns, rows, self.rows).T
         else:
-            window = self._pieces(file, rows, columns, self.description.width)
+            window = self._segments(file, rows, columns, self.description.width)
         return window.astype(self.description.dtype, copy=False)
 
-    def _pieces(
-        self, file: IO[bytes], lines: tuple[int, int], piece: tuple[int, int], length: int
+    def _segments(
+        self, file: Seekable, lines: tuple[int, int], segment: tuple[int, int], length: int
     ) -> Array:
-        """Read the same piece of each of some consecutive lines, which are `length` values long."""
+        """Read the same segment of some consecutive lines, which are `length` values long."""
         dtype, offset = self.layout.dtype, self.layout.offset
-        out = np.empty((lines[1] - lines[0], piece[1] - piece[0]), dtype)
+        out = np.empty((lines[1] - lines[0], segment[1] - segment[0]), dtype)
         stride = length * dtype.itemsize
         gap = stride - out.shape[1] * dtype.itemsize
         if gap == 0:
             fill(file, offset + lines[0] * stride, out)
         elif gap > SKIP_BYTES or stride > MB:
             for line, values in enumerate(out, lines[0]):
-                fill(file, offset + line * stride + piece[0] * dtype.itemsize, values)
+                fill(file, offset + line * stride + segment[0] * dtype.itemsize, values)
         else:
             for first, last in spans(0, len(out), MB // stride):
                 whole = np.empty((last - first, length), dtype)
                 fill(file, offset + (lines[0] + first) * stride, whole)
-                out[first:last] = whole[:, slice(*piece)]
+                out[first:last] = whole[:, slice(*segment)]
         return out

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._sources.base import Labelled, Part, Source, even_ranges
+from fastpca._sources.base import Labelled, Part, even_ranges
 from fastpca._sources.errors import InputError, blaming, listing
+from fastpca._sources.stamps import StampedSource
 from fastpca._values.types import Values
 
 MB = 2**20
 MAX_WIDTH = 100_000_000
 
 
-class Stored(Source):
+class Stored(StampedSource):
     """A source that holds no open file, so that its parts can carry it to any worker."""
 
     where: str
@@ -35,7 +36,7 @@ class Stored(Source):
     def name_row(self, row: int) -> str:
         return f"row {row} of {self.where}"
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         return [
             RowRange(self, start * self.step, min(stop * self.step, self.rows))
             for start, stop in even_ranges(-(-self.rows // self.step), count)

@@ -3,34 +3,59 @@
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastpca._sources.base import Source
 from fastpca._sources.chunked import Node
 from fastpca._sources.errors import blaming
 from fastpca._sources.group import open_node
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import StoreStamp, stamps_of
+from fastpca._sources.stored import Stored
 from fastpca._system.extras import require
 
-
-def open_file(path: Path, options: ScanOptions) -> Source:
-    return _open(require("zarr", "io").open(path, mode="r"), str(path), [path], options)
-
-
-def open_object(member: Any, options: ScanOptions) -> Source:
-    folder = getattr(member.store, "root", None)
-    files = [Path(folder, member.path).absolute()] if folder else []
-    where = str(files[0]) if files else "the Zarr array"
-    if files:  # A relative path would mean another place to a worker.
-        member = require("zarr", "io").open(files[0], mode="r")
-    with blaming(where):
-        return _open(member, where, files, options)
+if TYPE_CHECKING:
+    import zarr
+    from zarr.abc.buffer import Buffer
+else:
+    zarr = require("zarr", "io")
 
 
-def _open(member: Any, where: str, files: list[Path], options: ScanOptions) -> Source:
+class StampedStore(zarr.storage.LocalStore):
+    """A folder that hands out no file that is newer than its stamp."""
+
+    stamp: StoreStamp
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> "Buffer | None":
+        content = await super().get(key, *args, **kwargs)
+        self.stamp.check(key)
+        return content
+
+
+def open_file(path: Path, options: ScanOptions) -> Stored:
+    store = StampedStore(path, read_only=True)
+    store.stamp = StoreStamp.of(path)
+    return _open(zarr.open(store, mode="r"), str(path), [path], options)
+
+
+def open_object(member: "zarr.Array | zarr.Group", options: ScanOptions) -> Source:
+    if not (folder := getattr(member.store, "root", None)):
+        with blaming("the Zarr array"):
+            return _open(member, "the Zarr array", [], options)
+    path = Path(folder, member.path).absolute()  # A relative one would mislead a worker.
+    stamps = stamps_of(path)
+    with blaming(path):
+        source = open_file(path, options)
+    source.stamps = stamps
+    return source
+
+
+def _open(
+    member: "zarr.Array | zarr.Group", where: str, files: list[Path], options: ScanOptions
+) -> Stored:
     # Zarr's objects hold no open file, and pickle as they are.
     return open_node(Node(partial(nullcontext, member), where, files), options, _holds_data)
 
 
-def _holds_data(array: Any) -> bool:
+def _holds_data(array: "zarr.Array") -> bool:
     return bool(array.nbytes_stored() * 10_000 > array.nbytes)

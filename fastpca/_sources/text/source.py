@@ -12,6 +12,7 @@ from fastpca._sources.base import Part, even_ranges
 from fastpca._sources.columns import Field, Kind, Selection, Tabular, choose, locate
 from fastpca._sources.errors import InputError, listing
 from fastpca._sources.options import ScanOptions
+from fastpca._sources.stamps import StampedSource
 from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed
 from fastpca._sources.text.numbers import GAPS, GRAMMARS, WITH_UNIT, Cells, votes
 from fastpca._sources.text.part import TextPart, chunk_size, settle_mark
@@ -23,7 +24,7 @@ ROW_NAME_HEADERS = ("", "Unnamed: 0")
 MARKS = {".": "a point", ",": "a comma"}
 
 
-class TextSource(Tabular):
+class TextSource(Tabular, StampedSource):
     def __init__(self, path: Path, options: ScanOptions) -> None:
         self.where, self.files = str(path), [path]
         sample = take_sample(path, options)
@@ -86,7 +87,7 @@ class TextSource(Tabular):
         cells = size // self.row_size * form.width
         return arrow_bytes(8 * size) + 24 * size + 128 * cells + 4096 * form.width
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         # No cut falls within the sample, so the titles and the header stay in the first part.
         count = min(count, self.size // (4 * SAMPLE_SIZE + 64 * self.row_size))
         if count <= 1 or not self.cuttable:
