@@ -1,20 +1,31 @@
 """Sparse matrices stored as the three arrays of CSR, or of a layout that must be loaded whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
 from fastpca._sources.array import row_range
 from fastpca._sources.errors import InputError
+from fastpca._sources.raw import RawLayout
 from fastpca._sources.stored import MB, Stored, block_dtype, matrix_shape, spans
 from fastpca._values.description import Description
-from fastpca._values.types import Values
+from fastpca._values.types import Array, Values
 
-Opener = Callable[[], AbstractContextManager[Any]]
-"""Opens a mapping of "data", "indices" and "indptr" to arrays that can be sliced."""
+
+class Sliced(Protocol):
+    """A stored array, whose slices are asked for in order."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, span: slice, /) -> Array: ...
+
+
+Opener = Callable[[], AbstractContextManager[Mapping[str, Sliced]]]
+"""Opens "data", "indices" and "indptr"."""
 
 
 class CsrSource(Stored):
@@ -55,7 +66,7 @@ class CsrSource(Stored):
                     yield self._block(arrays, pointers[: rows + 1])
                     pointers = pointers[rows:]
 
-    def _block(self, arrays: Any, pointers: Any) -> Values:
+    def _block(self, arrays: Mapping[str, Sliced], pointers: Array) -> Values:
         stored = slice(int(pointers[0]), int(pointers[-1]))
         data = arrays["data"][stored].astype(self.description.dtype, copy=False)
         indices = arrays["indices"][stored]
@@ -71,7 +82,11 @@ class LoadedSource(Stored):
     """A matrix stored by columns or by coordinates: no row is complete until all are read."""
 
     def __init__(
-        self, load: Callable[[], Values], shape: tuple[int, ...], data: Any, where: str
+        self,
+        load: Callable[[], Values],
+        shape: tuple[int, ...],
+        data: Sliced | RawLayout,
+        where: str,
     ) -> None:
         self.load, self.where = load, where
         self.rows, width, _ = matrix_shape(shape)

@@ -138,7 +138,6 @@ class DaskSource(Source):
             dask.delayed(partial(_run_on_chunk, task, array.chunks[0]), traverse=False),
             chunks=(array.chunks[0], (width,)),
             meta=np.empty_like(like, dtype, shape=(0, 0)),
-            token="pca",
         )
 
 

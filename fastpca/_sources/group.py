@@ -1,15 +1,16 @@
 """Finds the matrix in an HDF5 or Zarr hierarchy, which may follow AnnData's layout."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import Any
 
 from scipy import sparse
 
 from fastpca._sources.base import Labelled
-from fastpca._sources.chunked import ChunkedSource, Node, chunk_bytes
+from fastpca._sources.chunked import ChunkedSource, Forward, Member, Node, chunk_bytes
 from fastpca._sources.csr import CsrSource, LoadedSource
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import ScanOptions
@@ -22,7 +23,7 @@ CSR_ARRAYS = ("data", "indices", "indptr")
 SUSPECT_BYTES = 2**34
 
 
-def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Any], bool]) -> Stored:
+def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Member], bool]) -> Stored:
     """`holds_data` tells whether more than a sliver of an array has been written."""
     with node() as root:
         if hasattr(root, "shape") or _sparse_format(root):
@@ -40,11 +41,11 @@ def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Any], bool
         return source
 
 
-def _sparse_format(group: Any) -> str | None:
+def _sparse_format(group: Member) -> str | None:
     return {"csr_matrix": "csr", "csc_matrix": "csc"}.get(str(group.attrs.get("encoding-type")))
 
 
-def _shapes(group: Any, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
+def _shapes(group: Member, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
     for name in sorted(group):
         member = group.get(name)
         if hasattr(member, "shape"):
@@ -59,7 +60,7 @@ def _is_per_cell(name: str, shape: tuple[int, ...]) -> bool:
     return len(shape) > 1 and (name in ("X", "raw/X") or name.startswith(("layers/", "obsm/")))
 
 
-def _open_matrix(node: Node, matrix: Any, holds_data: Callable[[Any], bool]) -> Stored:
+def _open_matrix(node: Node, matrix: Member, holds_data: Callable[[Member], bool]) -> Stored:
     dense = hasattr(matrix, "shape")
     array = matrix if dense else matrix["data"]
     if prod(array.shape) * array.dtype.itemsize > SUSPECT_BYTES and not holds_data(array):
@@ -70,11 +71,17 @@ def _open_matrix(node: Node, matrix: Any, holds_data: Callable[[Any], bool]) -> 
     source: Stored
     if _sparse_format(matrix) == "csr":
         buffers = 8 * MB + 4 * sum(chunk_bytes(matrix[name]) for name in CSR_ARRAYS)
-        source = CsrSource(node, shape, node.where, buffers)
+        source = CsrSource(partial(_open_csr, node), shape, node.where, buffers)
     else:
         source = LoadedSource(partial(_load_csc, node, shape), shape, array, node.where)
     source.files = node.files
     return source
+
+
+@contextmanager
+def _open_csr(node: Node) -> Iterator[dict[str, Forward]]:
+    with node() as group:
+        yield {name: Forward(group[name]) for name in CSR_ARRAYS}
 
 
 def _load_csc(node: Node, shape: tuple[int, ...]) -> Values:
@@ -92,8 +99,15 @@ class AnnotatedSource(Stored):
         self.description = matrix.description
         if not key.startswith("obsm/"):
             with root() as group:
-                genes = _index(group["raw/var" if key == "raw/X" else "var"], slice(None))
+                names = _index(group["raw/var" if key == "raw/X" else "var"])
+                genes = names(slice(0, matrix.description.width))
             self.description = replace(matrix.description, names=tuple(genes))
+
+    def lean(self) -> Stored:
+        twin = copy(self)
+        twin.matrix = self.matrix.lean()
+        twin.description = replace(twin.matrix.description, names=self.description.names)
+        return twin
 
     def read(self, start: int, stop: int, height: int) -> Iterator[Values]:
         return self.matrix.read(start, stop, height)
@@ -102,9 +116,10 @@ class AnnotatedSource(Stored):
         table = require("pyarrow", "io").table
         with self.root() as group:
             obs = group["obs"]
+            names = _index(obs)
             title = "obs_names" if obs.attrs["_index"] == "_index" else obs.attrs["_index"]
             for block in self.read(start, stop, height):
-                cells = _index(obs, slice(start, start + block.shape[0]))
+                cells = names(slice(start, start + block.shape[0]))
                 start += block.shape[0]
                 yield Labelled(block, table({title: cells}))
 
@@ -112,12 +127,15 @@ class AnnotatedSource(Stored):
         return self.matrix.panel(start, stop)
 
 
-def _index(frame: Any, rows: slice) -> list[str]:
+def _index(frame: Member) -> Callable[[slice], list[str]]:
+    """Return a reader of the names of a frame's rows, to be asked in order."""
     index = frame[frame.attrs["_index"]]
-    if hasattr(index, "shape"):
-        names = index[rows]
-    elif "codes" in index:
-        names = index["categories"][:][index["codes"][rows]]
-    else:
-        names = index["values"][rows]
-    return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+    coded = not hasattr(index, "shape") and "codes" in index
+    categories = index["categories"][:] if coded else None
+    cells = Forward(index if hasattr(index, "shape") else index["codes" if coded else "values"])
+
+    def read(rows: slice) -> list[str]:
+        names = cells[rows] if categories is None else categories[cells[rows]]
+        return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+
+    return read

@@ -1,11 +1,10 @@
 """HDF5 files, .h5ad among them, and h5py's datasets."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastpca._sources.base import Source
 from fastpca._sources.chunked import Node
@@ -15,12 +14,15 @@ from fastpca._sources.options import ScanOptions
 from fastpca._sources.stamps import stamps_of
 from fastpca._system.extras import require
 
+if TYPE_CHECKING:
+    import h5py
+
 
 def open_file(path: Path, options: ScanOptions) -> Source:
     return open_node(Node(partial(_open, path), str(path), [path]), options, _holds_data)
 
 
-def open_object(member: Any, options: ScanOptions) -> Source:
+def open_object(member: "h5py.Dataset | h5py.Group", options: ScanOptions) -> Source:
     if not member:
         raise ValueError("The HDF5 file is closed. Keep it open, or pass its path.")
     path = Path(member.file.filename).absolute()
@@ -34,12 +36,12 @@ def open_object(member: Any, options: ScanOptions) -> Source:
     return source
 
 
-def _open(path: Path) -> AbstractContextManager[Any]:
+def _open(path: Path) -> AbstractContextManager["h5py.File"]:
     # Whole chunks are read once each, so a cache would only take memory.
     return require("h5py", "io").File(path, "r", rdcc_nbytes=2**20)
 
 
-def _holds_data(dataset: Any) -> bool:
+def _holds_data(dataset: "h5py.Dataset") -> bool:
     elsewhere = dataset.is_virtual or dataset.external
     return bool(elsewhere or dataset.id.get_storage_size() * 10_000 > dataset.nbytes)
 
@@ -48,11 +50,11 @@ def _holds_data(dataset: Any) -> bool:
 class Borrowed:
     """The caller's open file, which another process opens by its name."""
 
-    file: Any
+    file: "h5py.File"
     path: Path
 
-    def __call__(self) -> AbstractContextManager[Any]:
+    def __call__(self) -> AbstractContextManager["h5py.File"]:
         return nullcontext(self.file)
 
-    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return partial, (_open, self.path)

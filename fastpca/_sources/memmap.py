@@ -2,11 +2,11 @@
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -23,7 +23,7 @@ HUGE_PAGE = 2 * MB
 MADV_PAGEOUT = 21
 
 
-def mapping_of(array: Any) -> Any:
+def mapping_of(array: object) -> Any:
     """Return the `np.memmap` that an array is a view of, or None."""
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
@@ -46,7 +46,7 @@ def copy_out(view: Array) -> Array:
     return out
 
 
-def _release(mapping: Any, view: Array) -> None:
+def _release(mapping: np.memmap, view: Array) -> None:
     # MADV_DONTNEED would discard the changes that were made to a copy-on-write map.
     private = mapping.mode == "c"
     if not hasattr(mmap, "MADV_DONTNEED") or (private and sys.platform != "linux"):
@@ -56,32 +56,33 @@ def _release(mapping: Any, view: Array) -> None:
     start = max(0, low - origin - HUGE_PAGE) // mmap.PAGESIZE * mmap.PAGESIZE
     advice = MADV_PAGEOUT if private else mmap.MADV_DONTNEED
     with suppress(OSError):  # Locked pages and old kernels refuse; the values are right anyway.
-        mapping.base.madvise(advice, start, high - origin + HUGE_PAGE - start)
+        cast(mmap.mmap, mapping.base).madvise(advice, start, high - origin + HUGE_PAGE - start)
 
 
 class MappedPart(ArrayPart):
     def blocks(self, height: int) -> Iterator[Array]:
         return map(copy_out, super().blocks(height))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., ArrayPart], tuple[object, ...]]:
         """Travel as a place in the file, if the file holds what the map shows."""
         view, mapping = self.matrix, mapping_of(self.matrix)
         if mapping.mode == "c" or not mapping.filename or not Path(mapping.filename).is_file():
             return ArrayPart, (view, self.start)
         offset = mapping.offset + view.ctypes.data - mapping.ctypes.data
-        return _map_again, (
-            mapping.filename,
-            view.shape,
-            view.dtype,
-            offset,
-            view.strides,
-            self.start,
-        )
+        window = Window(mapping.filename, view.shape, view.dtype, offset, view.strides)
+        return _map_again, (window, self.start)
 
 
-def _map_again(
-    path: str, shape: tuple[int, int], dtype: Any, offset: int, strides: tuple[int, int], start: int
-) -> MappedPart:
+class Window(NamedTuple):
+    path: str
+    shape: tuple[int, int]
+    dtype: np.dtype
+    offset: int
+    strides: tuple[int, int]
+
+
+def _map_again(window: Window, start: int) -> MappedPart:
+    path, shape, dtype, offset, strides = window
     return MappedPart(np.ndarray(shape, dtype, np.memmap(path, mode="r"), offset, strides), start)
 
 

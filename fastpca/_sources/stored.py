@@ -4,9 +4,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpca._sources.base import Labelled, Part, even_ranges
 from fastpca._sources.errors import InputError, blaming, listing
@@ -32,6 +32,9 @@ class Stored(StampedSource):
 
     def read_labelled(self, start: int, stop: int, height: int) -> Iterator[Labelled]:
         return map(Labelled, self.read(start, stop, height))
+
+    def lean(self) -> "Stored":
+        return self
 
     def name_row(self, row: int) -> str:
         return f"row {row} of {self.where}"
@@ -81,7 +84,7 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int, tuple[int, ...] | No
     return int(shape[0]), width, tuple(shape[1:]) if len(shape) > 2 else None
 
 
-def block_dtype(stored: Any) -> np.dtype:
+def block_dtype(stored: DTypeLike) -> np.dtype:
     """Return the dtype in which stored values are handed on."""
     dtype = np.dtype(stored)
     if dtype.name.startswith(("bfloat", "float8")):
