@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpca._sources.base import Labelled
 from fastpca._system.atomic import replacing
@@ -47,10 +47,13 @@ def writer_of(path: str | os.PathLike[str]) -> str:
     return writer
 
 
-def writer_bytes(path: str | os.PathLike[str], rows: int, width: int, dtype: Any) -> int:
+def writer_bytes(
+    path: str | os.PathLike[str], rows: int, width: int, dtype: DTypeLike, *, labelled: bool = False
+) -> int:
     """Return a bound on what writing to `path` holds in memory, besides the blocks."""
-    held_bytes = import_module(f"fastpca._sinks.{writer_of(path)}").held_bytes
-    return int(held_bytes(rows * width * np.dtype(dtype).itemsize, width))
+    sink = import_module(f"fastpca._sinks.{writer_of(path)}")
+    size = rows * width * np.dtype(dtype).itemsize
+    return int(sink.held_bytes(size, width) + labelled * getattr(sink, "LABEL_HELD_BYTES", 0))
 
 
 def write_blocks(
@@ -58,7 +61,7 @@ def write_blocks(
     blocks: Iterable[Labelled],
     *,
     names: Sequence[str],
-    dtype: Any,
+    dtype: DTypeLike,
     inputs: Sequence[Path] = (),
 ) -> int:
     """Write dense blocks to `path`, whole or not at all, and return the number of rows."""

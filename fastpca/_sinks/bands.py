@@ -1,4 +1,4 @@
-"""Regroups blocks into the bands of rows that chunked formats store."""
+"""Regroups blocks into the chunks that HDF5 and Zarr store."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,24 +7,24 @@ import numpy as np
 from fastpca._sources.base import Labelled
 from fastpca._values.types import Array
 
-BAND_BYTES = 2**20
+CHUNK_BYTES = 2**20
 LIBRARY_BYTES = 16 * 2**20
 """The code of h5py or Zarr, as it is paged in."""
 
 
-def band_height(width: int, dtype: np.dtype) -> int:
-    return max(1, BAND_BYTES // (width * dtype.itemsize))
+def chunk_height(width: int, dtype: np.dtype) -> int:
+    return max(1, CHUNK_BYTES // (width * dtype.itemsize))
 
 
-def bands(blocks: Iterable[Labelled], width: int, dtype: np.dtype) -> Iterator[Array]:
-    """Yield the rows in full bands, then the rest, all in one buffer."""
-    band, filled = np.empty((band_height(width, dtype), width), dtype), 0
+def chunks_of(blocks: Iterable[Labelled], width: int, dtype: np.dtype) -> Iterator[Array]:
+    """Yield the rows in full chunks, then the rest, all in one buffer."""
+    chunk, filled = np.empty((chunk_height(width, dtype), width), dtype), 0
     for values, _ in blocks:
         while len(values):
-            taken = min(len(values), len(band) - filled)
-            band[filled : filled + taken] = values[:taken]
-            values, filled = values[taken:], (filled + taken) % len(band)
+            taken = min(len(values), len(chunk) - filled)
+            chunk[filled : filled + taken] = values[:taken]
+            values, filled = values[taken:], (filled + taken) % len(chunk)
             if not filled:
-                yield band
+                yield chunk
     if filled:
-        yield band[:filled]
+        yield chunk[:filled]

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from fastpca._sinks.bands import BAND_BYTES, LIBRARY_BYTES, band_height, bands
+from fastpca._sinks.bands import CHUNK_BYTES, LIBRARY_BYTES, chunk_height, chunks_of
 from fastpca._sources.base import Labelled
 from fastpca._system.extras import require
 
 
 def held_bytes(size: int, width: int) -> int:
-    return LIBRARY_BYTES + 4 * max(BAND_BYTES, 8 * width)
+    return LIBRARY_BYTES + 4 * max(CHUNK_BYTES, 8 * width)
 
 
 def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
@@ -21,11 +21,11 @@ def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: n
     # With no cache, a full disk fails the write itself, not some later flush.
     file = require("h5py", "io").File(path, "w", rdcc_nbytes=0)
     try:
-        chunks = (band_height(width, dtype), width)
+        chunks = (chunk_height(width, dtype), width)
         data = file.create_dataset("data", (0, width), dtype, maxshape=(None, width), chunks=chunks)
-        for band in bands(blocks, width, dtype):
-            data.resize(len(data) + len(band), axis=0)
-            data[-len(band) :] = band
+        for chunk in chunks_of(blocks, width, dtype):
+            data.resize(len(data) + len(chunk), axis=0)
+            data[-len(chunk) :] = chunk
     except BaseException:
         with suppress(RuntimeError, OSError):  # Closing fails too, and would hide the cause.
             file.close()

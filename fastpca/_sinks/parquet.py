@@ -14,6 +14,8 @@ from fastpca._system.extras import require
 GROUP_BYTES = 8 * 2**20
 # The writer keeps this much for each column of each row group, until it closes the file.
 FOOTER_BYTES = 1024
+# A row group of long labels, and the same as it is encoded.
+LABEL_HELD_BYTES = 2 * GROUP_BYTES
 
 
 def held_bytes(size: int, width: int) -> int:
@@ -23,13 +25,13 @@ def held_bytes(size: int, width: int) -> int:
 
 
 def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
-    schema, pieces = tables(blocks, names, dtype)
+    schema, rest = tables(blocks, names, dtype)
     labels = schema.names[: -len(names)]
     # Dictionaries and statistics take time, and do nothing for real numbers.
     options = {"use_dictionary": labels, "write_statistics": labels, "write_page_checksum": True}
     with require("pyarrow.parquet", "io").ParquetWriter(path, schema, **options) as writer:
         group, size, footer = [], 0, 0
-        for table in pieces:
+        for table in rest:
             group.append(table)
             size += table.nbytes + 256 * table.num_columns
             if size >= max(GROUP_BYTES, footer):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from fastpca._sources.errors import listing
 
 def tables(
     blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype
-) -> tuple[Any, Iterator[Any]]:
+) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Return the schema, which the first block's labels set, and the tables."""
     rest = iter(blocks)
     first = next(rest, Labelled(np.empty((0, len(names)), dtype)))
@@ -25,14 +24,14 @@ def tables(
     fields += [pa.field(title, pa.from_numpy_dtype(dtype)) for title in titles[: len(names)]]
     schema = pa.schema(fields, {LABELS_KEY: str(len(labels))})
 
-    def table(block: Labelled) -> Any:
+    def table(block: Labelled) -> pa.Table:
         columns = map(pa.array, np.array(block.values, order="F").T)
         return pa.table([*_conform(block, labels), *columns], schema=schema)
 
     return schema, map(table, chain([first], rest))
 
 
-def _settled(kind: Any) -> Any:
+def _settled(kind: pa.DataType) -> pa.DataType:
     """Return a type that the labels of later blocks will fit too."""
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
@@ -48,13 +47,13 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(taken)
 
 
-def _by_name(labels: Any) -> dict[str, Any]:
+def _by_name(labels: pa.Table | None) -> dict[str, pa.ChunkedArray]:
     if labels is None:
         return {}
     return dict(zip(_distinct(labels.column_names), labels.columns, strict=True))
 
 
-def _conform(block: Labelled, fields: list[Any]) -> list[Any]:
+def _conform(block: Labelled, fields: list[pa.Field]) -> list[pa.ChunkedArray]:
     given = _by_name(block.labels)
     if extra := given.keys() - {field.name for field in fields}:
         raise ValueError(

@@ -5,17 +5,17 @@ import json
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fastpca._sinks.table import tables
 from fastpca._sources.arrow import arrow_bytes, pa, pc
-from fastpca._sources.base import Labelled
+from fastpca._sources.base import LABEL_BYTES, Labelled
 from fastpca._system.extras import require
 
 FORMULA = r"^[=+\-@\t\r]"
 NUMBER = r"^[+-]?([0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)?$"
+LABEL_HELD_BYTES = 8 * LABEL_BYTES
 
 
 def held_bytes(size: int, width: int) -> int:
@@ -24,13 +24,13 @@ def held_bytes(size: int, width: int) -> int:
 
 def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     csv = require("pyarrow.csv", "io")
-    schema, pieces = tables(blocks, names, dtype)
+    schema, rest = tables(blocks, names, dtype)
     header = _text(pa.array(schema.names))
     label_count, plain = len(schema) - len(names), _is_ascii(header)
     delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
     batch_size = max(1, 2**16 // len(schema))
     with path.open("wb") as file:
-        for index, table in enumerate(pieces):
+        for index, table in enumerate(rest):
             labels = [_label(column) for column in table.columns[:label_count]]
             plain = plain and all(map(_is_ascii, labels))
             table = pa.table([*labels, *table.columns[label_count:]], names=header.to_pylist())
@@ -42,7 +42,7 @@ def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: n
         _mark_as_utf8(path)
 
 
-def _label(column: Any) -> Any:
+def _label(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return column
@@ -51,13 +51,13 @@ def _label(column: Any) -> Any:
     return _text(column)
 
 
-def _spell(cell: Any) -> str | None:
+def _spell(cell: object) -> str | None:
     if isinstance(cell, list | dict):
         return json.dumps(cell, default=_spell, ensure_ascii=False)
     return None if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell)
 
 
-def _text(cells: Any) -> Any:
+def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Put an apostrophe before what a spreadsheet would run as a formula."""
     formula = pc.and_not(
         pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, NUMBER)
@@ -65,7 +65,7 @@ def _text(cells: Any) -> Any:
     return pc.if_else(formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
-def _is_ascii(cells: Any) -> bool:
+def _is_ascii(cells: pa.ChunkedArray) -> bool:
     if cells.type not in (pa.string(), pa.large_string()):
         return True
     return bool(pc.all(pc.string_is_ascii(cells), min_count=0).as_py())

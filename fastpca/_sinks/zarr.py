@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from fastpca._sinks.bands import BAND_BYTES, LIBRARY_BYTES, band_height, bands
+from fastpca._sinks.bands import CHUNK_BYTES, LIBRARY_BYTES, chunk_height, chunks_of
 from fastpca._sources.base import Labelled
 from fastpca._system.extras import require
 
 
 def held_bytes(size: int, width: int) -> int:
-    return LIBRARY_BYTES + 8 * max(BAND_BYTES, 8 * width)
+    return LIBRARY_BYTES + 8 * max(CHUNK_BYTES, 8 * width)
 
 
 def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     width = len(names)
     array = require("zarr", "io").create_array(
-        path, shape=(0, width), chunks=(band_height(width, dtype), width), dtype=dtype
+        path, shape=(0, width), chunks=(chunk_height(width, dtype), width), dtype=dtype
     )
-    for band in bands(blocks, width, dtype):
-        array.append(band)
+    for chunk in chunks_of(blocks, width, dtype):
+        array.append(chunk)

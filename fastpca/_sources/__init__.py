@@ -1,7 +1,6 @@
 """Inputs: each kind of data as a `Source`."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +14,13 @@ __all__ = ["Source", "open_source", "scan", "select"]
 _DEFAULTS = ScanOptions()
 
 
-def open_source(data: Any) -> Source:
+def open_source(data: object) -> Source:
     """Return the source for anything that `PCA.fit` accepts."""
     return open_object(data, _DEFAULTS)
 
 
 def scan(
-    data: Any,
+    data: object,
     *,
     columns: Iterable[str | int] | str | int | None = None,
     exclude: Iterable[str | int] | str | int | None = None,
@@ -62,6 +61,24 @@ def scan(
     -------
     Source
         Its `notes` say which columns are used and how a text file was understood.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import fastpca
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "pets.csv")
+    >>> _ = path.write_text("id;name;kg;cm\\n1;Rex;30,5;61\\n2;Tom;4,2;25\\n3;Bo;12,0;40\\n")
+    >>> pets = fastpca.scan(path, exclude="id")
+    >>> print(*pets.notes, sep="\\n")
+    Read as utf-8 text, separated by semicolons, with the names on line 1.
+    The decimal mark is a comma.
+    Columns used (2): kg, cm.
+    Columns set aside as labels (1): name.
+    Numeric columns left out (1): id.
+    >>> fastpca.PCA(1).fit_transform(pets).shape
+    (3, 1)
+    >>> folder.cleanup()
     """
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
     if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
@@ -88,7 +105,7 @@ def scan(
     return open_object(data, options)
 
 
-def _listed(items: Any) -> tuple[Any, ...]:
+def _listed(items: Iterable[str | int] | int | None) -> tuple[str | int, ...]:
     if items is None:
         return ()
     return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -36,7 +35,7 @@ def check_dtype(dtype: np.dtype) -> None:
         raise ValueError(f"PCA needs real numbers, but the input has dtype {dtype}.")
 
 
-def as_matrix(data: Any) -> Values:
+def as_matrix(data: Values) -> Values:
     """Return host data as a 2-D real array or CSR array, without a copy where it is one."""
     if sparse.issparse(data):
         check_shape(data.shape)

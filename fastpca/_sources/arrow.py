@@ -3,19 +3,23 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastpca._sources.base import Labelled, Part
 from fastpca._sources.columns import Field, Kind, Selection
 from fastpca._sources.errors import InputError, blaming
+from fastpca._sources.labels import bounded
 from fastpca._sources.stored import MB, matrix_shape, spans
 from fastpca._system.extras import require
 from fastpca._values.types import Array
 
-pa = require("pyarrow", "io")
-pc = require("pyarrow.compute", "io")
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+else:
+    pa, pc = require("pyarrow", "io"), require("pyarrow.compute", "io")
 
 LABELS_KEY = b"fastpca:labels"
 """In the metadata of our own outputs: how many of the first columns are labels."""
@@ -26,7 +30,7 @@ def arrow_bytes(size: int) -> int:
     return min(32 * MB, 12 * MB + 8 * size)
 
 
-def fields_of(schema: Any) -> list[Field]:
+def fields_of(schema: pa.Schema) -> list[Field]:
     own_labels = int((schema.metadata or {}).get(LABELS_KEY, 0))
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return [
@@ -35,7 +39,7 @@ def fields_of(schema: Any) -> list[Field]:
     ]
 
 
-def _kind(kind: Any) -> Kind:
+def _kind(kind: pa.DataType) -> Kind:
     if pa.types.is_null(kind):
         return "empty"
     if _is_number(kind):
@@ -43,25 +47,25 @@ def _kind(kind: Any) -> Kind:
     return "list" if _is_list(kind) and _is_number(_plain(kind).value_type) else "other"
 
 
-def _plain(kind: Any) -> Any:
+def _plain(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def _is_number(kind: Any) -> bool:
+def _is_number(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
     return any(test(kind) for test in tests)
 
 
-def _is_list(kind: Any) -> bool:
+def _is_list(kind: pa.DataType) -> bool:
     tests = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
     return any(test(_plain(kind)) for test in tests)
 
 
-def _numpy_dtype(kind: Any) -> np.dtype:
+def _numpy_dtype(kind: pa.DataType) -> np.dtype:
     if _is_list(kind):
         kind = _plain(kind).value_type
         if pa.types.is_integer(kind):
-            return np.dtype(kind.to_pandas_dtype())
+            return np.dtype(str(kind))
     # Columns of integers can have gaps, which only floats hold.
     single = pa.types.is_floating(kind) and kind.bit_width <= 32
     return np.dtype(np.float32 if single else np.float64)
@@ -74,7 +78,9 @@ class BadRowError(Exception):
 class Converter:
     """Turns the chosen columns of a batch into a block."""
 
-    def __init__(self, schema: Any, columns: Selection, first_row: Sequence[Any]) -> None:
+    def __init__(
+        self, schema: pa.Schema, columns: Selection, first_row: Sequence[pa.Array]
+    ) -> None:
         """`first_row` has the start of each chosen list column, which gives its length."""
         kinds = [schema.field(i).type for i in columns.used]
         self.columns = columns
@@ -92,22 +98,22 @@ class Converter:
         self.kind = pa.from_numpy_dtype(self.dtype)
         self.uniform = all(kind == self.kind for kind in kinds)
 
-    def __call__(self, batch: Any) -> Array:
+    def __call__(self, batch: pa.RecordBatch) -> Array:
         """`batch` has just the chosen columns."""
         if not any(self.lengths):
             if not self.uniform:
                 batch = pa.record_batch(list(map(self._cast, batch.columns)), batch.schema.names)
             return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
-        pieces = [self._piece(batch.column(i), i) for i in range(batch.num_columns)]
-        return pieces[0] if len(pieces) == 1 else np.hstack(pieces)
+        panels = [self._panel(batch.column(i), i) for i in range(batch.num_columns)]
+        return panels[0] if len(panels) == 1 else np.hstack(panels)
 
     def _title(self, position: int) -> str:
         return self.columns.title(self.columns.used[position])
 
-    def _cast(self, column: Any) -> Any:
+    def _cast(self, column: pa.Array) -> pa.Array:
         return column if column.type == self.kind else column.cast(self.kind, safe=False)
 
-    def _piece(self, column: Any, position: int) -> Array:
+    def _panel(self, column: pa.Array, position: int) -> Array:
         length, title, rows = self.lengths[position], self._title(position), len(column)
         if length:
             column = _storage(column)
@@ -126,20 +132,19 @@ class Converter:
         return self._cast(column).to_numpy(zero_copy_only=False).reshape(rows, length or 1)
 
 
-def _storage(column: Any) -> Any:
+def _storage(column: pa.Array) -> pa.Array:
     return column.cast(_plain(column.type))
 
 
-def list_positions(schema: Any, columns: Selection) -> list[int]:
+def list_positions(schema: pa.Schema, columns: Selection) -> list[int]:
     return [i for i in columns.used if _is_list(schema.field(i).type)]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class BatchPart(Part):
-    """A run of record batches."""
+    """Consecutive record batches."""
 
     where: str
-    columns: Selection
     convert: Converter
     rows: int | None
 
@@ -148,22 +153,23 @@ class BatchPart(Part):
         """Return the number of the part's first row. Only messages need it."""
 
     @abstractmethod
-    def batches(self, positions: list[int], height: int) -> Iterator[Any]:
+    def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
         """Yield batches of any length that have these columns, in this order."""
 
     def blocks(self, height: int) -> Iterator[Array]:
         return (block for block, _ in self._read([], height))
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        return self._read(self.columns.labels, height)
+        return self._read(self.convert.columns.labels, height)
 
     def name_row(self, row: int) -> str:
         return f"row {self.start() + row} of {self.where}"
 
     def _read(self, labels: list[int], height: int) -> Iterator[Labelled]:
-        used, row = len(self.columns.used), 0
+        features = self.convert.columns.used
+        used, row = len(features), 0
         with blaming(self.where):
-            for whole in self.batches([*self.columns.used, *labels], height):
+            for whole in self.batches([*features, *labels], height):
                 for start, stop in spans(0, whole.num_rows, height):
                     batch, aside = whole.slice(start, stop - start), None
                     if labels:
@@ -174,5 +180,5 @@ class BatchPart(Part):
                     except BadRowError as error:
                         at, fault = error.args
                         raise InputError(f"row {self.start() + row + start + at} {fault}") from None
-                    yield Labelled(block, aside)
+                    yield from bounded(block, aside)
                 row += whole.num_rows

@@ -4,22 +4,32 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from fastpca._values.description import Description
 from fastpca._values.types import Values
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+LABEL_BYTES = 2**21
+"""A block ends early once its labels are about this large."""
+HELD_LABEL_BYTES = 4 * LABEL_BYTES
+"""The labels of the blocks that are being gathered, waiting and written."""
 
 
 class Labelled(NamedTuple):
     """A block of rows, with the columns that were set aside as labels."""
 
     values: Values
-    labels: Any = None
-    """A `pyarrow.Table` with one row for each row of `values`, or None."""
+    labels: "pa.Table | None" = None
+    """One row for each row of `values`."""
 
 
 class Part(ABC):
-    """A run of consecutive rows. It pickles, and opens its own files, so any worker can read it."""
+    """The consecutive rows that one task reads. It pickles, and opens its own files."""
 
     rows: int | None
     """None when only reading the part would tell."""
@@ -33,7 +43,7 @@ class Part(ABC):
         """
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        """Yield the same rows with their labels."""
+        """Yield the same rows with their labels, in shorter blocks where those are long."""
         return map(Labelled, self.blocks(height))
 
     @abstractmethod
@@ -79,7 +89,7 @@ class Source(ABC):
         for part in self.local_parts():
             yield from part.labelled_blocks(height)
 
-    def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: Any) -> Any:
+    def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: np.dtype) -> Values:
         """Return a lazy array of each part's result, if `description.home` is "dask"."""
         raise NotImplementedError
 

@@ -1,14 +1,15 @@
 """Dask arrays and frames: one part for each row chunk, computed wherever its task runs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from operator import methodcaller
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
 from fastpca._sources.array import ArrayPart, as_matrix, check_dtype, check_shape
@@ -21,6 +22,11 @@ from fastpca._sources.subset import join
 from fastpca._values.description import Description
 from fastpca._values.types import Values
 
+if TYPE_CHECKING:
+    import dask.array as da
+    import dask.dataframe as dd
+    import pandas as pd
+
 _CHUNK_BYTES = 1 << 27
 _ASSUMED_DENSITY = 0.05
 """Only computing the chunks would tell how full they are."""
@@ -28,8 +34,7 @@ _ASSUMED_DENSITY = 0.05
 
 @dataclass
 class DaskPart(Part):
-    chunk: Any
-    """A `Delayed` block."""
+    chunk: Delayed
     open: Callable[[Values], Part]
     """Makes a part of the computed chunk."""
     rows: int | None
@@ -57,7 +62,7 @@ def _is_device(chunk: Values) -> bool:
     return type(chunk).__module__.startswith("cupy")
 
 
-def _whole_rows(array: Any) -> Any:
+def _whole_rows(array: "da.Array") -> "da.Array":
     """Merge the column chunks, without which a task would miss the cross terms."""
     if array.numblocks[1] == 1:
         return array
@@ -67,7 +72,7 @@ def _whole_rows(array: Any) -> Any:
     return array.rechunk({0: height, 1: -1})
 
 
-def _parts(array: Any) -> list[Part]:
+def _parts(array: "da.Array") -> list[Part]:
     heights = array.chunks[0]
     starts = accumulate(heights, initial=0)
     return [
@@ -101,7 +106,7 @@ def open_dask(data: Any, options: ScanOptions) -> Source:
 
 
 class DaskSource(Source):
-    def __init__(self, array: Any, names: tuple[str, ...] | None = None) -> None:
+    def __init__(self, array: "da.Array", names: tuple[str, ...] | None = None) -> None:
         sample = array._meta
         self._original, self._array = array, _whole_rows(array)
         rows = None if np.isnan(array.shape[0]) else int(array.shape[0])
@@ -128,7 +133,9 @@ class DaskSource(Source):
         for part, chunk in zip(parts, _computed([part.chunk for part in parts]), strict=True):
             yield part.open(chunk)
 
-    def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: Any) -> Any:
+    def map_rows(
+        self, task: Callable[[Part, None], Values], width: int, dtype: np.dtype
+    ) -> "da.Array":
         array = self._array
         empty = array._meta.toarray() if hasattr(array._meta, "toarray") else array._meta
         like = empty if self.description.on_device else np.empty(0)
@@ -144,7 +151,7 @@ class DaskSource(Source):
 class DaskFrameSource(DaskSource):
     """Each partition is read as a pandas frame, with the columns that were chosen for all."""
 
-    def __init__(self, frame: Any, options: ScanOptions) -> None:
+    def __init__(self, frame: "dd.DataFrame", options: ScanOptions) -> None:
         model: Any = open_frame(_sample(frame), options)
         about, self._frame, self.notes = model.description, frame, model.notes
         self._used = list(model.columns.used)
@@ -156,6 +163,7 @@ class DaskFrameSource(DaskSource):
             frame, used = frame[list(about.names)], list(range(about.width))
         array = frame.map_partitions(partial(_numbers, used, empty), meta=empty)
         super().__init__(array, about.names)
+        self.description = replace(self.description, label_bytes=about.label_bytes)
 
     def local_parts(self) -> Iterator[Part]:
         start = 0
@@ -166,7 +174,7 @@ class DaskFrameSource(DaskSource):
             start += len(partition)
 
 
-def _sample(frame: Any) -> Any:
+def _sample(frame: "dd.DataFrame") -> "pd.DataFrame":
     """Return an empty frame of these columns or, if only cells can tell their kind, some rows."""
     if any(dtype == np.dtype(object) or str(dtype).startswith("list") for dtype in frame.dtypes):
         for partition in frame.partitions:
@@ -175,7 +183,7 @@ def _sample(frame: Any) -> Any:
     return frame._meta
 
 
-def _numbers(used: list[int], empty: Values, partition: Any) -> Values:
+def _numbers(used: list[int], empty: Values, partition: "pd.DataFrame") -> Values:
     if not len(partition):
         return empty
     source = open_frame(partition, ScanOptions(columns=used))
@@ -208,13 +216,15 @@ class _Partition(Part):
         return f"row {self.start + row}"
 
 
-def _computed(chunks: list[Any]) -> Iterator[Any]:
+def _computed(chunks: list[Delayed]) -> Iterator[Values]:
     """Bring the chunks here in order, as many at a time as a local scheduler would hold."""
     for start in range(0, len(chunks), CPU_COUNT):
         yield from dask.compute(*chunks[start : start + CPU_COUNT])
 
 
-def _map_chunk(chunk: Values, run: Callable[[Values, int], Values], block_id: Any = None) -> Values:
+def _map_chunk(
+    chunk: Values, run: Callable[[Values, int], Values], block_id: tuple[int, ...] = ()
+) -> Values:
     return run(chunk, block_id[0])
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from fastpca._sources.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
 from fastpca._sources.base import Part, Source, even_ranges
@@ -21,7 +20,9 @@ def open_file(path: Path, options: ScanOptions) -> Source:
     return FeatherSource(path, options)
 
 
-def _batches(file: Any, start: int = 0, stop: int | None = None) -> Iterator[Any]:
+def _batches(
+    file: pa.NativeFile, start: int = 0, stop: int | None = None
+) -> Iterator[pa.RecordBatch]:
     options = pa.ipc.IpcReadOptions(use_threads=False)
     indexed = file.read(len(MAGIC)) == MAGIC
     file.seek(0)
@@ -31,7 +32,7 @@ def _batches(file: Any, start: int = 0, stop: int | None = None) -> Iterator[Any
     return map(reader.get_batch, range(reader.num_record_batches)[start:stop])
 
 
-def _first_batch(path: Path) -> Any:
+def _first_batch(path: Path) -> pa.RecordBatch:
     # Through a map, so that a batch that is not compressed stays on the disk.
     with pa.memory_map(str(path)) as file:
         for batch in _batches(file):
@@ -51,7 +52,7 @@ class FeatherSource(Tabular, StampedSource):
         first = _first_batch(path)
         self.use(choose(fields_of(first.schema), options), first)
 
-    def use(self, columns: Selection, first: Any = None) -> None:
+    def use(self, columns: Selection, first: pa.RecordBatch | None = None) -> None:
         first = _first_batch(self.path) if first is None else first
         lists = [first.column(i) for i in list_positions(first.schema, columns)]
         self.convert = Converter(first.schema, columns, lists)
@@ -77,7 +78,9 @@ class FeatherSource(Tabular, StampedSource):
     def cut(self, count: int) -> list[Part]:
         ranges = even_ranges(self.count, count) if self.indexed else [(0, None)]
         rows = self.description.rows
-        return [FeatherPart(self.where, self.columns, self.convert, rows, *span) for span in ranges]
+        return [
+            FeatherPart(*span, where=self.where, convert=self.convert, rows=rows) for span in ranges
+        ]
 
 
 @dataclass
@@ -85,7 +88,7 @@ class FeatherPart(BatchPart):
     first: int
     last: int | None
 
-    def batches(self, positions: list[int], height: int) -> Iterator[Any]:
+    def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(self.where) as file:
             for batch in _batches(file, self.first, self.last):
                 yield batch.select(positions)

@@ -1,14 +1,15 @@
 """pandas frames. Numeric ones need no other library."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from operator import length_hint
+from typing import TYPE_CHECKING, SupportsFloat, TypeAlias
 
 import numpy as np
 
 from fastpca._sources.array import check_dtype, check_shape
-from fastpca._sources.base import Labelled, Part, Source, even_ranges
+from fastpca._sources.base import HELD_LABEL_BYTES, LABEL_BYTES, Labelled, Part, Source, even_ranges
 from fastpca._sources.columns import Field, Kind, Selection, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import ScanOptions
@@ -17,10 +18,16 @@ from fastpca._system.extras import require
 from fastpca._values.description import Description
 from fastpca._values.types import Array
 
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+    ColumnDtype: TypeAlias = np.dtype | pd.api.extensions.ExtensionDtype
+
 SAMPLE_ROWS = 1000
 
 
-def open_frame(frame: Any, options: ScanOptions) -> Source:
+def open_frame(frame: "pd.DataFrame", options: ScanOptions) -> Source:
     check_shape(frame.shape)
     named = all(isinstance(name, str) for name in frame.columns)
     fields = [
@@ -38,7 +45,7 @@ def open_frame(frame: Any, options: ScanOptions) -> Source:
         )
 
 
-def _kind(frame: Any, position: int, dtype: Any) -> Kind:
+def _kind(frame: "pd.DataFrame", position: int, dtype: "ColumnDtype") -> Kind:
     if dtype.kind == "c":
         check_dtype(dtype)
     if dtype.kind in "biuf":
@@ -59,7 +66,7 @@ def _kind(frame: Any, position: int, dtype: Any) -> Kind:
     return "number" if 2 * sum(map(_is_number, cells)) > len(cells) else "other"
 
 
-def _is_number(cell: Any) -> bool:
+def _is_number(cell: str | SupportsFloat) -> bool:
     try:
         float(cell)
     except (TypeError, ValueError):
@@ -67,7 +74,7 @@ def _is_number(cell: Any) -> bool:
     return True
 
 
-def _check_objects(column: Any, title: str) -> None:
+def _check_objects(column: "pd.Series", title: str) -> None:
     for row, (cell, gap) in enumerate(zip(column, column.isna(), strict=True)):
         if not (gap or _is_number(cell)):
             raise InputError(
@@ -76,7 +83,7 @@ def _check_objects(column: Any, title: str) -> None:
             )
 
 
-def _to_arrow(frame: Any, columns: Selection) -> Any:
+def _to_arrow(frame: "pd.DataFrame", columns: Selection) -> "pa.Table | None":
     """Return the label columns, and the index unless it only counts the rows."""
     pa = require("pyarrow", "io")
     series = [(columns.title(i), frame.iloc[:, i], columns.fields[i].kind) for i in columns.labels]
@@ -96,7 +103,17 @@ def _to_arrow(frame: Any, columns: Selection) -> Any:
     return pa.table(arrays, names=[title for title, _, _ in series]) if arrays else None
 
 
-def _values(frame: Any, used: Any, dtype: np.dtype) -> Array:
+def _object_sizes(frame: "pd.DataFrame", columns: Selection) -> Array:
+    """Return the length of each row's labels that are Python objects, which Arrow must copy."""
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    sizes = np.zeros(len(frame))
+    for cells in (*(frame.iloc[:, i] for i in columns.labels), *levels):
+        if cells.dtype == object or getattr(cells.dtype, "storage", None) == "python":
+            sizes += np.fromiter(map(length_hint, np.asarray(cells)), float, len(cells))
+    return sizes
+
+
+def _values(frame: "pd.DataFrame", used: Sequence[int], dtype: np.dtype) -> Array:
     chosen = frame.iloc[:, list(used)]
     if all(isinstance(one, np.dtype) and one.kind != "O" for one in set(chosen.dtypes)):
         return chosen.to_numpy(dtype)
@@ -109,7 +126,7 @@ def _values(frame: Any, used: Any, dtype: np.dtype) -> Array:
 class FrameSource(Tabular):
     where = "the frame"
 
-    def __init__(self, frame: Any, columns: Selection) -> None:
+    def __init__(self, frame: "pd.DataFrame", columns: Selection) -> None:
         self.frame = frame
         self.use(columns)
 
@@ -135,17 +152,20 @@ class FrameSource(Tabular):
             columns.names,
             has_panels=True,
             block_copies=3 if self.matrix is None else 0,
+            label_bytes=HELD_LABEL_BYTES
+            if columns.labels or self.frame.index.dtype.kind == "O"
+            else 0,
         )
 
     def _view(self, columns: Selection) -> Array | None:
         """Return the features as one array, if pandas holds them as one."""
-        run = range(columns.used[0], columns.used[-1] + 1)
-        if list(run) != list(columns.used):
+        span = range(columns.used[0], columns.used[-1] + 1)
+        if list(span) != list(columns.used):
             return None
-        head = self.frame.iloc[:1].iloc[:, run.start : run.stop]
-        if not np.may_share_memory(head.to_numpy(), self.frame.iloc[:, run.start].to_numpy()):
+        head = self.frame.iloc[:1].iloc[:, span.start : span.stop]
+        if not np.may_share_memory(head.to_numpy(), self.frame.iloc[:, span.start].to_numpy()):
             return None
-        return self.frame.iloc[:, run.start : run.stop].to_numpy()
+        return self.frame.iloc[:, span.start : span.stop].to_numpy()
 
     def parts(self, count: int) -> list[Part]:
         return [
@@ -165,7 +185,7 @@ class FrameSource(Tabular):
         return _values(self.frame, self.columns.used[start:stop], self.description.dtype)
 
 
-def _numpy_dtype(dtype: Any) -> np.dtype:
+def _numpy_dtype(dtype: "ColumnDtype") -> np.dtype:
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return dtype
     # Objects and pandas' own dtypes can have gaps, which only floats hold.
@@ -174,7 +194,7 @@ def _numpy_dtype(dtype: Any) -> np.dtype:
 
 @dataclass
 class FramePart(Part):
-    frame: Any
+    frame: "pd.DataFrame"
     matrix: Array | None
     columns: Selection
     dtype: np.dtype
@@ -192,10 +212,15 @@ class FramePart(Part):
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
         # Labels go only into table formats, and those cannot be written without Arrow.
-        carry = find_spec("pyarrow") is not None
+        if find_spec("pyarrow") is None:
+            yield from map(Labelled, self.blocks(height))
+            return
+        from fastpca._sources.labels import bounded, spans_by_size
+
         for index, block in enumerate(self.blocks(height)):
             rows = self.frame.iloc[index * height : (index + 1) * height]
-            yield Labelled(block, _to_arrow(rows, self.columns) if carry else None)
+            for a, b in spans_by_size(_object_sizes(rows, self.columns), LABEL_BYTES):
+                yield from bounded(block[a:b], _to_arrow(rows.iloc[a:b], self.columns))
 
     def name_row(self, row: int) -> str:
         return f"row {self.start + row}"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastpca._sources.memmap import MappedSource, mapping_of
 from fastpca._sources.options import ScanOptions
 from fastpca._sources.shards import Shards
 from fastpca._sources.stream import StreamSource
+from fastpca._values.types import Array, Values
 
 CUDA_DEVICES = (2, 13)
 """DLPack's numbers for CUDA memory and for CUDA managed memory."""
@@ -42,14 +44,14 @@ def open_object(data: Any, options: ScanOptions) -> Source:
     return narrowed(_open_array(data), options, "the array")
 
 
-def open_images(images: Any, options: ScanOptions) -> Source:
+def open_images(images: Array, options: ScanOptions) -> Source:
     """Flatten an array of shape (n, h, w[, c])."""
     source = _open_array(images.reshape(len(images), np.prod(images.shape[1:])))
     source.description = replace(source.description, image_shape=images.shape[1:])
     return narrowed(source, options, "the array")
 
 
-def _open_array(data: Any) -> Source:
+def _open_array(data: Values) -> Source:
     matrix = as_matrix(data)
     return ArraySource(matrix) if mapping_of(matrix) is None else MappedSource(matrix)
 
@@ -75,11 +77,11 @@ def _open_foreign(data: Any, options: ScanOptions) -> Source | None:
     return None
 
 
-def _module(name: str) -> Any:
+def _module(name: str) -> ModuleType:
     return import_module(f"fastpca._sources.{name}")
 
 
-def _is_array_like(data: Any) -> bool:
+def _is_array_like(data: object) -> bool:
     return (
         isinstance(data, Sequence | Mapping) or hasattr(data, "__array__") or hasattr(data, "shape")
     )

@@ -15,7 +15,7 @@ from fastpca._values.description import Description
 from fastpca._values.types import Values
 
 # Shards are cut finer than the parts that are asked for, so that the parts come out even.
-PIECES_PER_PART = 8
+CUTS_PER_PART = 8
 MAX_NOTES = 5
 
 
@@ -77,6 +77,7 @@ class Shards(Source):
             density=None if each[0].density is None else max(one.density or 0 for one in each),
             has_panels=all(one.has_panels for one in each),
             reader_bytes=max(one.reader_bytes for one in each),
+            label_bytes=max(one.label_bytes for one in each),
             block_copies=max(one.block_copies for one in each) + (len(dtypes) > 1),
         )
 
@@ -87,12 +88,12 @@ class Shards(Source):
         total, done = sum(self.sizes), 0.0
         chains: dict[int, Chain] = {}
         for shard, title, size in zip(self.shards, self.titles, self.sizes, strict=True):
-            pieces = shard.parts(ceil(PIECES_PER_PART * count * size / total) if count > 1 else 1)
-            for piece in pieces:
-                share = piece.rows or size / len(pieces)
+            links = shard.parts(ceil(CUTS_PER_PART * count * size / total) if count > 1 else 1)
+            for link in links:
+                share = link.rows or size / len(links)
                 slot = min(count - 1, int((done + share / 2) / total * count))
                 chain = chains.setdefault(slot, Chain([], self.description.dtype))
-                chain.add(piece, "" if shard.files else f" of {title}")
+                chain.add(link, "" if shard.files else f" of {title}")
                 done += share
         return list(chains.values())
 
@@ -125,30 +126,30 @@ def _merged_notes(shards: Sequence[Source], titles: Sequence[str]) -> list[str]:
 
 @dataclass
 class Chain(Part):
-    pieces: list[tuple[Part, str]]
+    links: list[tuple[Part, str]]
     """Each part, and what follows the names of its rows."""
     dtype: np.dtype
     rows: int | None = 0
 
     def add(self, part: Part, place: str) -> None:
-        self.pieces.append((part, place))
+        self.links.append((part, place))
         self.rows = None if self.rows is None or part.rows is None else self.rows + part.rows
 
     def blocks(self, height: int) -> Iterator[Values]:
-        for part, _ in self.pieces:
+        for part, _ in self.links:
             for block in part.blocks(height):
                 yield block.astype(self.dtype, copy=False)
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        for part, _ in self.pieces:
+        for part, _ in self.links:
             for block, labels in part.labelled_blocks(height):
                 yield Labelled(block.astype(self.dtype, copy=False), labels)
 
     def name_row(self, row: int) -> str:
-        for part, place in self.pieces[:-1]:
+        for part, place in self.links[:-1]:
             rows = part.rows or sum(block.shape[0] for block in part.blocks(4096))
             if row < rows:
                 return part.name_row(row) + place
             row -= rows
-        part, place = self.pieces[-1]
+        part, place = self.links[-1]
         return part.name_row(row) + place

@@ -49,8 +49,8 @@ class Subset(Tabular):
 
     def panel(self, start: int, stop: int) -> Values:
         wanted = np.array(self.columns.used[start:stop])
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-        return join([self.whole.panel(int(run[0]), int(run[-1]) + 1) for run in runs], axis=1)
+        ranges = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+        return join([self.whole.panel(int(one[0]), int(one[-1]) + 1) for one in ranges], axis=1)
 
 
 @dataclass
@@ -82,10 +82,10 @@ class SubsetPart(Part):
         return max(1, height * len(self.columns.used) // len(self.columns.fields))
 
 
-def join(pieces: list[Values], axis: int) -> Values:
+def join(blocks: list[Values], axis: int) -> Values:
     """Concatenate dense or CSR blocks."""
-    if len(pieces) == 1:
-        return pieces[0]
-    if sparse.issparse(pieces[0]):
-        return (sparse.hstack if axis else sparse.vstack)(pieces, format="csr")
-    return np.concatenate(pieces, axis)
+    if len(blocks) == 1:
+        return blocks[0]
+    if sparse.issparse(blocks[0]):
+        return (sparse.hstack if axis else sparse.vstack)(blocks, format="csr")
+    return np.concatenate(blocks, axis)

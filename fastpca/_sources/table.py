@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastpca._sources.arrow import BatchPart, Converter, fields_of, list_positions, pa
-from fastpca._sources.base import Part, Source, even_ranges
+from fastpca._sources.base import HELD_LABEL_BYTES, Part, Source, even_ranges
 from fastpca._sources.columns import Selection, Tabular, choose
 from fastpca._sources.errors import InputError, blaming
 from fastpca._sources.options import ScanOptions
@@ -15,8 +15,13 @@ from fastpca._sources.subset import join
 from fastpca._values.description import Description
 from fastpca._values.types import Array
 
+if TYPE_CHECKING:
+    import polars
 
-def open_table(data: Any, options: ScanOptions) -> Source:
+
+def open_table(
+    data: "pa.Table | pa.RecordBatch | polars.DataFrame", options: ScanOptions
+) -> Source:
     table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
     with blaming(TableSource.where):
         return TableSource(table, options)
@@ -25,7 +30,7 @@ def open_table(data: Any, options: ScanOptions) -> Source:
 class TableSource(Tabular):
     where = "the table"
 
-    def __init__(self, table: Any, options: ScanOptions) -> None:
+    def __init__(self, table: pa.Table, options: ScanOptions) -> None:
         self.table = table
         self.use(choose(fields_of(table.schema), options))
 
@@ -43,11 +48,12 @@ class TableSource(Tabular):
             columns.names,
             has_panels=len(columns.used) == 1 or not lists,
             block_copies=1 if self.convert.uniform else 2,
+            label_bytes=HELD_LABEL_BYTES if columns.labels else 0,
         )
 
     def parts(self, count: int) -> list[Part]:
         return [
-            TablePart(self.where, self.columns, self.convert, b - a, self.table.slice(a, b - a), a)
+            TablePart(self.table[a:b], a, where=self.where, convert=self.convert, rows=b - a)
             for a, b in even_ranges(len(self.table), count)
         ]
 
@@ -64,11 +70,11 @@ class TableSource(Tabular):
 
 @dataclass
 class TablePart(BatchPart):
-    table: Any
+    table: pa.Table
     first: int
 
     def start(self) -> int:
         return self.first
 
-    def batches(self, positions: list[int], height: int) -> Iterator[Any]:
+    def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
         return iter(self.table.select(positions).to_reader(height))

@@ -31,6 +31,8 @@ class Description:
     """A rough count, for planning, when `rows` is None; 0 when there is no telling."""
     image_shape: tuple[int, ...] | None = None
     """(h, w[, c]) when each row is a flattened image."""
+    label_bytes: int = 0
+    """What `labelled_blocks` holds on top of `reader_bytes`, with the blocks that are in use."""
 
     @property
     def rereadable(self) -> bool:

@@ -33,7 +33,7 @@ def contents(folder):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_round_trip(tmp_path, monkeypatch, suffix, dtype):
-    monkeypatch.setattr(bands, "BAND_BYTES", 1000)
+    monkeypatch.setattr(bands, "CHUNK_BYTES", 1000)
     values = np.asfortranarray(X.astype(dtype) / 3)
     values[[0, 50, -1]] = np.nan
     path = tmp_path / f"x{suffix}"
