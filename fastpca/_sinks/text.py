@@ -11,10 +11,9 @@ import numpy as np
 from fastpca._sinks.table import tables
 from fastpca._sources.arrow import arrow_bytes, pa, pc
 from fastpca._sources.base import LABEL_BYTES, Labelled
+from fastpca._sources.formulas import guarded
 from fastpca._system.extras import require
 
-FORMULA = r"^[=+\-@\t\r]"
-NUMBER = r"^[+-]?([0-9.,]*[0-9]\.?([eE][+-]?[0-9]+)?%?)?$"
 LABEL_HELD_BYTES = 8 * LABEL_BYTES
 
 
@@ -25,7 +24,7 @@ def held_bytes(size: int, width: int) -> int:
 def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
     csv = require("pyarrow.csv", "io")
     schema, rest = tables(blocks, names, dtype)
-    header = _text(pa.array(schema.names))
+    header = guarded(pa.array(schema.names))
     label_count, plain = len(schema) - len(names), _is_ascii(header)
     delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
     batch_size = max(1, 2**16 // len(schema))
@@ -48,21 +47,13 @@ def _label(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
     if kind not in (pa.string(), pa.large_string()):
         column = pa.array(map(_spell, column.to_pylist()), pa.string())
-    return _text(column)
+    return guarded(column)
 
 
 def _spell(cell: object) -> str | None:
     if isinstance(cell, list | dict):
         return json.dumps(cell, default=_spell, ensure_ascii=False)
     return None if cell is None else cell.hex() if isinstance(cell, bytes) else str(cell)
-
-
-def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    formula = pc.and_not(
-        pc.match_substring_regex(cells, FORMULA), pc.match_substring_regex(cells, NUMBER)
-    )
-    return pc.if_else(formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
 def _is_ascii(cells: pa.ChunkedArray) -> bool:

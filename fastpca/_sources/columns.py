@@ -10,6 +10,8 @@ from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError, listing
 from fastpca._sources.options import Picks, ScanOptions
@@ -30,12 +32,10 @@ class Selection:
     fields: Sequence[Field]
     used: Sequence[int]
 
-    @property
+    @cached_property
     def labels(self) -> list[int]:
-        used = set(self.used)
-        return [
-            i for i, field in enumerate(self.fields) if i not in used and field != (None, "empty")
-        ]
+        others = np.delete(np.arange(len(self.fields)), np.array(self.used, int)).tolist()
+        return [i for i in others if self.fields[i] != (None, "empty")]
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
@@ -121,13 +121,17 @@ def choose(fields: Sequence[Field], options: ScanOptions) -> Selection:
 
 def locate(fields: Sequence[Field], picks: Picks) -> list[int]:
     """Return the positions that `picks` stand for. A name wins over a position that reads alike."""
+    if not picks:
+        return []
     named: dict[str | None, list[int]] = {}
     for i, field in enumerate(fields):
         named.setdefault(field.name, []).append(i)
     positions: list[int] = []
     for pick in picks:
         text = str(pick).strip()
-        if isinstance(pick, str) and (found := named.get(pick) or named.get(text)):
+        # In a text file, a name that looks like a formula has an apostrophe before it.
+        spellings = (pick, text, text.removeprefix("'")) if isinstance(pick, str) else ()
+        if found := next(filter(None, map(named.get, spellings)), None):
             positions += found
         elif span := re.fullmatch(r"(?:column_)?(\d+)(?:-(\d+))?", text):
             first, last = int(span[1]), int(span[2] or span[1])

@@ -39,7 +39,7 @@ def blaming(where: object) -> Iterator[None]:
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
     """Join the first few names for a message."""
-    words = [" ".join(str(item).split()) for item in items]
-    if len(words) > limit:
-        return f"{', '.join(words[: limit - 1])} and {len(words) - limit + 1:,} more"
-    return ", ".join(words)
+    every = list(items)
+    shown = every[: limit - 1] if len(every) > limit else every
+    more = f" and {len(every) - len(shown):,} more" if len(every) > limit else ""
+    return ", ".join(" ".join(str(item).split()) for item in shown) + more

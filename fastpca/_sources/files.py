@@ -25,6 +25,7 @@ def open_files(inputs: Iterable[str | os.PathLike[str]], options: ScanOptions) -
 
         source = narrowed(ImageSource(paths), options, "the images")
     else:
+        options = replace(options, shards=len(paths))
         source = _open_file(paths[0], options)
         if len(paths) > 1:
             names = source.description.names

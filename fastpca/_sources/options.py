@@ -21,3 +21,5 @@ class ScanOptions:
     skip_lines: int | None = None
     na_values: Sequence[str] = ()
     encoding: str | None = None
+    shards: int = 1
+    """Not a keyword: the number of files that are opened together."""

@@ -100,10 +100,11 @@ class Shards(Source):
     def panel(self, start: int, stop: int) -> Values:
         dtype = self.description.dtype
         panels = (shard.panel(start, stop).astype(dtype, copy=False) for shard in self.shards)
-        if self.description.density is not None or self.description.on_device:
+        data = self.description
+        if data.density is not None or data.on_device or data.rows is None:
             return join(list(panels), axis=0)
-        width = min(stop, self.description.width) - start
-        out, row = np.empty((self.description.rows or 0, width), dtype), 0
+        width = min(stop, data.width) - start
+        out, row = np.empty((data.rows, width), dtype), 0
         for panel in panels:
             out[row : row + len(panel)] = panel
             row += len(panel)

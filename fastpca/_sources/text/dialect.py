@@ -1,27 +1,49 @@
 """How a line divides into cells."""
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from importlib.util import find_spec, module_from_spec
+from itertools import islice
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 from fastpca._sources.errors import InputError
 from fastpca._sources.text.lines import MAX_LINE
 from fastpca._sources.text.numbers import is_number
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 MAX_COLUMNS = 1_000_000
 # In order of preference, since the later ones also occur inside numbers and words.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "blanks"}
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+WIDE = 4096
+"""Past this many columns, what Python and Arrow spend on each one outweighs the reading."""
+
+
+def _own_csv() -> ModuleType:
+    """Load the csv parser again: each copy has its own limit, and the usual one is the user's."""
+    spec = find_spec("_csv")
+    assert spec
+    assert spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2 * MAX_LINE)
+    return module
+
+
+_csv = _own_csv()
 
 
 class Row(NamedTuple):
     line: int
     """Where it starts, counting from 0."""
     cells: list[str]
+    """Of a wide row, the first `WIDE` and a few of the rest that are filled."""
+    width: int
 
     @property
     def filled(self) -> list[str]:
@@ -43,12 +65,17 @@ class Dialect:
             return re.sub(f'(?<={re.escape(self.separator)}) +"', '"', text)
         return text
 
+    def reader(self, lines: Iterable[str]) -> "Reader":
+        reader: Reader = _csv.reader(map(self.tidy, lines), delimiter=self.separator)
+        return reader
+
     def rows(self, lines: Iterable[str], start: int = 0) -> Iterator[Row]:
         """Yield the rows that are not blank, with their cells trimmed."""
-        reader = csv.reader(map(self.tidy, lines), delimiter=self.separator)
-        line = start
+        reader, line = self.reader(lines), start
         for cells in reader:
-            row = Row(line, [cell.strip() for cell in cells])
+            trimmed = map(str.strip, cells)
+            row = Row(line, [*islice(trimmed, WIDE), *islice(filter(None, trimmed), 2)], len(cells))
+            del cells, trimmed  # Before the next row is split.
             if any(row.cells):
                 yield row
             line = start + reader.line_num
@@ -58,7 +85,7 @@ def usual_width(rows: list[Row]) -> int:
     """Return the commonest number of cells. Rows with numbers count more than titles."""
     counts: Counter[int] = Counter()
     for row in reversed(rows):
-        counts[len(row.cells)] += 10 if any(map(is_number, row.cells)) else 1
+        counts[row.width] += 10 if any(map(is_number, row.cells)) else 1
     return counts.most_common(1)[0][0] if counts else 0
 
 
@@ -96,7 +123,7 @@ def _score(dialect: Dialect, lines: list[str]) -> tuple[bool, int, int]:
         return False, 0, 0
     rows = list(dialect.rows(lines))
     width = usual_width(rows)
-    full = [row.cells for row in rows if len(row.cells) == width]
+    full = [row.cells for row in rows if row.width == width]
     digits = sum(len(cell) for cells in full for cell in cells if is_number(cell))
     return width > 1 and digits > 0, len(full), digits
 

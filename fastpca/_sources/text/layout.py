@@ -8,7 +8,7 @@ from math import isclose
 
 from fastpca._sources.errors import InputError
 from fastpca._sources.options import ScanOptions
-from fastpca._sources.text.dialect import Row, usual_width
+from fastpca._sources.text.dialect import WIDE, Row, usual_width
 from fastpca._sources.text.numbers import GAPS, bare, is_number
 
 TOTAL = re.compile(r"(grand )?(totals?|totale?|sum|summe|gesamt):?", re.IGNORECASE)
@@ -30,7 +30,11 @@ class Shape:
     def __init__(self, rows: list[Row], options: ScanOptions) -> None:
         self.width = usual_width(rows)
         self.gaps = {gap.lower() for gap in (*GAPS, *options.na_values)}
-        full = [row.cells for row in rows if len(row.cells) == self.width]
+        full = [
+            row.cells[: WIDE - 1] if row.width > WIDE else row.cells
+            for row in rows
+            if row.width == self.width
+        ]
         columns = zip(*full[len(full) // 2 :], strict=True)
         tallies = [self._tally(column) for column in columns]
         self.numeric = [i for i, (numbers, words) in enumerate(tallies) if numbers > words]
@@ -45,15 +49,15 @@ class Shape:
     def tally(self, row: Row) -> tuple[int, int]:
         """Count the numbers and the words that a row has in the numeric columns."""
         # R leaves the column of row names out of the header.
-        cells = ["", *row.cells] if len(row.cells) == self.width - 1 else row.cells
+        cells = ["", *row.cells] if row.width == self.width - 1 else row.cells
         return self._tally([cells[i] for i in self.numeric if i < len(cells)])
 
     def is_data(self, row: Row) -> bool:
-        return len(row.cells) == self.width and 2 * self.tally(row)[0] > len(self.numeric)
+        return row.width == self.width and 2 * self.tally(row)[0] > len(self.numeric)
 
     def could_be_header(self, row: Row) -> bool:
         cells = row.cells
-        fits = len(cells) >= self.width - 1 and not any(cells[self.width :])
+        fits = row.width >= self.width - 1 and not any(cells[self.width :])
         title = row.filled == cells[:1] and len(self.numeric) > 1
         numbers, words = self.tally(row)
         return fits and words > numbers and not title
@@ -76,7 +80,7 @@ def find_layout(rows: list[Row], options: ScanOptions) -> TextLayout:
         header = rows[0]
     elif options.header is not False and candidates:
         # Units below the names, and groups above them, repeat themselves or leave cells empty.
-        header = max(_last_run(candidates), key=lambda row: len(set(row.filled)))
+        header = max(_last_group(candidates), key=lambda row: len(set(row.filled)))
     else:
         header = None
     if header is None:
@@ -100,12 +104,13 @@ def find_layout(rows: list[Row], options: ScanOptions) -> TextLayout:
 def _uncommented(row: Row, width: int) -> Row:
     """NumPy writes its header as a comment."""
     first, *rest = row.cells
-    cells = rest if first == "#" and len(rest) == width else [first.removeprefix("# "), *rest]
-    return Row(row.line, cells) if len(cells) == width else row
+    if first == "#" and row.width == width + 1:
+        return Row(row.line, rest, width)
+    return row._replace(cells=[first.removeprefix("# "), *rest]) if row.width == width else row
 
 
 def _is_title(row: Row, shape: Shape) -> bool:
-    misfit = len(row.cells) != shape.width and not any(map(is_number, row.cells))
+    misfit = row.width != shape.width and not any(map(is_number, row.cells))
     return misfit or (shape.is_remark(row) and not shape.is_data(row))
 
 
@@ -121,7 +126,7 @@ def _is_units(row: Row, shape: Shape) -> bool:
     return numbers == 0 < words or (shape.width > 1 and not "".join(row.cells).strip("-"))
 
 
-def _last_run(rows: list[Row]) -> list[Row]:
+def _last_group(rows: list[Row]) -> list[Row]:
     """Return the last rows that no other line comes between."""
     breaks = [i for i, (a, b) in enumerate(pairwise(rows), 1) if b.line > a.line + _lines(a)]
     return rows[breaks[-1] if breaks else 0 :]
@@ -142,9 +147,9 @@ def _value(cell: str) -> float | None:
 def _names_columns(rows: list[Row], shape: Shape) -> bool:
     """Whether a first row of numbers, such as years or wavelengths, is a header."""
     first, *rest = rows
-    cells = ["", *first.cells] if len(first.cells) == shape.width - 1 else first.cells
-    rest = [row for row in rest if len(row.cells) == shape.width]
-    if len(cells) != shape.width or not rest:
+    cells = ["", *first.cells] if first.width == shape.width - 1 else first.cells
+    rest = [row for row in rest if row.width == shape.width]
+    if shape.width - first.width not in (0, 1) or not rest:
         return False
     names = {i: value for i in shape.numeric if (value := _value(cells[i])) is not None}
     below = {i: [v for row in rest if (v := _value(row.cells[i])) is not None] for i in names}
@@ -203,7 +208,7 @@ def find_footer(rows: list[Row], options: ScanOptions) -> list[Row]:
 
 def _continues(above: Row, row: Row) -> bool:
     adjacent = above.line + _lines(above) == row.line
-    return adjacent and len(row.cells) == len(above.cells) and ":" not in row.filled[0]
+    return adjacent and row.width == above.width and ":" not in row.filled[0]
 
 
 def _is_total(last: Row, rows: list[Row]) -> bool:

@@ -1,4 +1,4 @@
-"""From a file's bytes to runs of whole lines."""
+"""From a file's bytes to chunks of whole lines."""
 
 import codecs
 import io
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from fastpca._sources.arrow import pa
 from fastpca._sources.errors import InputError
@@ -24,8 +24,19 @@ def is_compressed(path: Path) -> bool:
     return path.suffix.lower() in COMPRESSIONS
 
 
-def open_bytes(path: Path) -> Any:
+def open_bytes(path: Path) -> pa.NativeFile:
     return pa.input_stream(str(path), COMPRESSIONS.get(path.suffix.lower()))
+
+
+def unpacked_size(path: Path) -> int:
+    """Estimate the size of the text from how well its start is compressed."""
+    size = path.stat().st_size
+    if not is_compressed(path):
+        return size
+    with pa.OSFile(str(path)) as packed:
+        file = pa.CompressedInputStream(packed, COMPRESSIONS[path.suffix.lower()])
+        unpacked = sum(len(file.read(SAMPLE_SIZE)) for _ in range(16))
+        return int(size * unpacked // packed.tell())
 
 
 def encoding_of(path: Path, given: str | None) -> str:
@@ -85,13 +96,13 @@ def complete(text: str, file: TextIO, separator: str) -> str:
     edge = f"{re.escape(separator)}\n"
     rest = r'(?:[^"]++|"")*+"'
     closed = re.compile(rf'(?:[^"]++|(?<![^{edge}])"{rest}|(?<=[^{edge}])")*+')
-    pieces, size, inside = [text], 0, not closed.fullmatch(text)
+    lines, size, inside = [text], 0, not closed.fullmatch(text)
     while inside:
         line = read_line(file)
         size += len(line)
         if not line or size > MAX_LINE:
             opening = closed.match(text).end()  # type: ignore[union-attr]
             raise InputError(f"the quote in {text[opening : opening + 40]!r} is never closed.")
-        pieces.append(line)
+        lines.append(line)
         inside = '"' not in line or not closed.fullmatch(f'"{line}')
-    return "".join(pieces)
+    return "".join(lines)

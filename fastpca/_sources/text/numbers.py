@@ -1,8 +1,8 @@
 """The ways in which people write numbers and gaps."""
 
 import re
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,12 +61,11 @@ def is_number(cell: str) -> bool:
 class Cells(NamedTuple):
     """Columns of text, end to end, with what is around their numbers taken off."""
 
-    text: Any
+    text: pa.Array
     width: int
 
     @classmethod
-    def of(cls, columns: Sequence[Any], gaps: Sequence[str]) -> "Cells":
-        text = pa.concat_arrays([chunk for column in columns for chunk in column.chunks])
+    def of(cls, text: pa.Array, width: int, gaps: Sequence[str]) -> "Cells":
         text = pc.utf8_trim_whitespace(text)
         gap = pc.is_in(pc.ascii_lower(text), pc.ascii_lower(pa.array(gaps)))
         text = pc.if_else(gap, None, text)
@@ -74,28 +73,47 @@ class Cells(NamedTuple):
         some = text.filter(dressed)
         for pattern, replacement in REWRITES:
             some = pc.replace_substring_regex(some, pattern, replacement)
-        return cls(pc.replace_with_mask(text, dressed, some), len(columns))
+        return cls(pc.replace_with_mask(text, dressed, some), width)
 
     def matching(self, pattern: str) -> Array:
         """Return a mask of shape (rows, columns)."""
-        return self._grid(pc.match_substring_regex(self.text, pattern).fill_null(False))
+        return self._shaped(pc.match_substring_regex(self.text, pattern).fill_null(False))
 
     def filled(self) -> Array:
-        return self._grid(self.text.is_valid())
+        return self._shaped(self.text.is_valid())
 
     def values(self, mark: str) -> Array:
         """Return the numbers. Each cell must be a gap or match the mark's grammar."""
         text = pc.replace_substring_regex(self.text, "[, '’]" if mark == "." else "[. '’]", "")
-        return self._grid(pc.replace_substring(text, mark, ".").cast(pa.float64()))
+        return self._shaped(pc.replace_substring(text, mark, ".").cast(pa.float64()))
 
-    def _grid(self, flat: Any) -> Array:
+    def _shaped(self, flat: pa.Array) -> Array:
         return np.asarray(flat.to_numpy(zero_copy_only=False)).reshape(self.width, -1).T
 
 
-def votes(cells: Cells) -> dict[str, Array]:
-    """Count, for each mark and column, the cells that are numbers under that mark alone."""
-    point, comma = (cells.matching(GRAMMARS[mark]) for mark in ".,")
-    return {".": (point & ~comma).sum(axis=0), ",": (comma & ~point).sum(axis=0)}
+class Tally(NamedTuple):
+    """Counts of cells, for each column."""
+
+    filled: Array
+    numbers: Array
+    points: Array
+    """The numbers that are such only if the decimal mark is a point."""
+    commas: Array
+
+    @classmethod
+    def of(cls, panels: Iterable[Cells]) -> "Tally":
+        counts = []
+        for cells in panels:
+            point, comma = (cells.matching(GRAMMARS[mark]) for mark in ".,")
+            masks = [cells.filled(), point | comma, point & ~comma, comma & ~point]
+            counts.append(np.sum(masks, axis=1, dtype=np.int32))
+        return cls(*np.hstack(counts))
+
+    def votes(self, positions: Sequence[int]) -> dict[str, int]:
+        """Return the marks that some of these columns' cells need, with the count of those."""
+        chosen = list(positions)
+        counts = {".": self.points[chosen].sum(), ",": self.commas[chosen].sum()}
+        return {mark: int(count) for mark, count in counts.items() if count}
 
 
 def doubtful(cells: Cells, separator: str) -> Array:

@@ -1,12 +1,12 @@
-"""Reads a run of a text table's lines, a chunk at a time."""
+"""Reads some of a text table's lines, a chunk at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import StringIO
 from itertools import islice
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
@@ -14,62 +14,39 @@ from fastpca._sources.arrow import pa, pc
 from fastpca._sources.base import Labelled, Part
 from fastpca._sources.columns import Selection
 from fastpca._sources.errors import InputError, blaming
+from fastpca._sources.formulas import unguarded
+from fastpca._sources.spool import RowCopy
 from fastpca._sources.stored import MB, spans
-from fastpca._sources.text.dialect import Row
+from fastpca._sources.text.dialect import WIDE, Row
+from fastpca._sources.text.grid import Grid, parse, split
 from fastpca._sources.text.lines import open_text, read_line, read_records
-from fastpca._sources.text.numbers import GRAMMARS, Cells, doubtful, is_number, votes
+from fastpca._sources.text.numbers import GRAMMARS, Cells, Tally, doubtful, is_number
 from fastpca._sources.text.sample import TextForm
-from fastpca._system.extras import require
 from fastpca._values.types import Array
-
-csv = require("pyarrow.csv", "io")
 
 
 def chunk_size(width: int) -> int:
     """Arrow's work for each column of each chunk would swamp short chunks of wide rows."""
-    return max(MB // 2, min(256 * width, 8 * MB))
+    return MB // 2 if width > 8 * WIDE else max(MB // 2, 256 * min(width, WIDE))
 
 
-def parse(text: str, form: TextForm, types: dict[int, Any], **conversion: Any) -> Any:
-    """Return some columns of a chunk. Blank lines and comments that do not fit are skipped."""
-
-    def on_misfit(row: Any) -> str:
-        blank = not row.text.strip(f' \t"{form.dialect.separator}')
-        return "skip" if blank or row.text.lstrip().startswith("#") else "error"
-
-    data = f"{form.dialect.tidy(text)}\n".encode()
-    names = [str(i) for i in range(form.width)]
-    return csv.read_csv(
-        pa.BufferReader(data),
-        csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-        csv.ParseOptions(
-            delimiter=form.dialect.separator, newlines_in_values=True, invalid_row_handler=on_misfit
-        ),
-        csv.ConvertOptions(
-            include_columns=[names[i] for i in types],
-            column_types={names[i]: kind for i, kind in types.items()},
-            **conversion,
-        ),
-    )
-
-
-def settle_mark(cells: Cells, separator: str, titles: Sequence[str]) -> str | None:
-    """Return the decimal mark that the cells reveal; None if they are all whole numbers."""
-    counts = {mark: columns.sum() for mark, columns in votes(cells).items()}
-    if any(counts.values()):
-        return max(counts, key=counts.__getitem__)
+def guess_mark(cells: Cells, separator: str, titles: Iterable[str]) -> str | None:
+    """Return the decimal mark of cells that fit either; None if they are all whole numbers."""
+    if not cells.matching("[.,]").any():
+        return None
     doubts = doubtful(cells, separator)
     if doubts.any():
         row, column = np.argwhere(doubts)[0]
         cell = cells.text[column * len(doubts) + row].as_py()
         raise InputError(
-            f"in column {titles[column]!r}, {cell} could be a fraction or a number of thousands. "
-            "Name the decimal mark with --decimal . or --decimal , (decimal= in fastpca.scan)."
+            f"in column {list(titles)[column]!r}, {cell} could be a fraction or a number of "
+            "thousands. Name the decimal mark with --decimal . or --decimal , (decimal= in "
+            "fastpca.scan)."
         )
     return "." if cells.matching("[.]").any() else None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TextPart(Part):
     form: TextForm
     columns: Selection
@@ -81,45 +58,61 @@ class TextPart(Part):
     span: tuple[int, int] | None = None
     """Its bytes, unless it is the whole file."""
     rows: int | None = None
+    copy: RowCopy | None = None
+    """Keeps the numbers, if they are likely to be read again."""
 
     def blocks(self, height: int) -> Iterator[Array]:
-        return (block for block, _ in self._read([], height))
+        with blaming(self.form.path):
+            yield from (
+                self.copy.blocks(self._numbers, height) if self.copy else self._numbers(height)
+            )
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        return self._read(self.columns.labels, height)
+        if self.copy and self.copy.raw and not self.columns.labels:
+            yield from map(Labelled, self.blocks(height))
+            return
+        with blaming(self.form.path):
+            yield from self._read(self.columns.labels, height)
+
+    def panel(self, start: int, stop: int) -> Array:
+        assert self.copy
+        with blaming(self.form.path):
+            return self.copy.panel(self._numbers, start, stop)
 
     def name_row(self, row: int) -> str:
         return f"line {self._line_of(row)} of {self.form.path}"
 
-    def strings(self, text: str) -> Any:
-        """Return all columns of a chunk as trimmed text, without its blank rows."""
-        form = self.form
+    def grid(self, text: str) -> Grid:
         try:
-            table = parse(text, form, dict.fromkeys(range(form.width), pa.string()))
+            return split(text, self.form)
         except pa.ArrowInvalid:
             self._refuse_ragged_row()
             raise
-        cells = pa.concat_arrays([chunk for column in table.columns for chunk in column.chunks])
-        sizes = pc.binary_length(pc.utf8_trim_whitespace(cells)).to_numpy()
-        filled = sizes.reshape(form.width, -1).any(axis=0)
-        return table if filled.all() else table.filter(filled)
+
+    def cells(self, grid: Grid, positions: Sequence[int]) -> Cells:
+        return Cells.of(grid.take(positions), len(positions), self.gaps)
+
+    def _numbers(self, height: int) -> Iterator[Array]:
+        return (block for block, _ in self._read([], height))
 
     def _read(self, labels: list[int], height: int) -> Iterator[Labelled]:
         mark, row = self.mark, 0
         # A gap that is coded as -999 may be written -999.0 too.
         codes = [float(gap) for gap in self.gaps if re.fullmatch(r"-?\d+\.?\d*", gap)]
         # Bytes that do not decode can harm only labels: in a number they are an error anyway.
-        with blaming(self.form.path), self._open(strict=bool(labels)) as file:
+        names = [self.columns.title(i) for i in labels]
+        with self._open(strict=bool(labels)) as file:
             for text in self._chunks(file):
-                values, aside = self._plain(text, mark, labels)
+                values, words = self._plain(text, mark, labels)
                 if values is None:
-                    table = self.strings(text)
-                    values, mark = self._dressed(table, mark, row)
-                    aside = table.select(labels)
+                    grid = self.grid(text)
+                    values, mark = self._convert(grid, mark, row)
+                    words = grid.columns(labels)
                 if codes:
                     values = np.where(np.isin(values, codes), np.nan, values)
-                names = [self.columns.title(i) for i in labels]
-                aside = pa.table(list(map(pc.utf8_trim_whitespace, aside.columns)), names=names)
+                aside = pa.table(
+                    [unguarded(pc.utf8_trim_whitespace(w)) for w in words], names=names
+                )
                 for start, stop in spans(0, len(values), height):
                     yield Labelled(values[start:stop], aside[start:stop] if labels else None)
                 row += len(values)
@@ -140,47 +133,69 @@ class TextPart(Part):
         while text := read_records(file, size, separator):
             yield text.removeprefix("\ufeff")
 
-    def _plain(self, text: str, mark: str | None, labels: list[int]) -> tuple[Array | None, Any]:
+    def _plain(
+        self, text: str, mark: str | None, labels: list[int]
+    ) -> tuple[Array | None, list[pa.Array]]:
         """Let Arrow convert the numbers, which is fastest. Return None if that is not enough."""
+        if self.form.width > WIDE:
+            return None, []
         used = self.columns.used
         types = dict.fromkeys(used, pa.float64() if mark else pa.int64())
         types |= dict.fromkeys(labels, pa.string()) | dict.fromkeys(self.watched, pa.null())
         try:
             table = parse(text, self.form, types, decimal_point=mark or ".", null_values=self.gaps)
         except pa.ArrowInvalid:
-            return None, None
+            return None, []
         chunks = [chunk for column in table.columns[: len(used)] for chunk in column.chunks]
         flat = pa.concat_arrays(chunks).cast(pa.float64(), safe=False)
         values = flat.to_numpy(zero_copy_only=False).reshape(len(used), -1).T
         if flat.null_count and np.isnan(values).all(axis=1).any():
-            return None, None  # That may be a blank row.
-        aside = [table[str(i)].cast(pa.string()) for i in labels]
-        return values, pa.table(aside, names=list(map(str, labels)))
+            return None, []  # That may be a blank row.
+        return values, [table[str(i)].cast(pa.string()) for i in labels]
 
-    def _dressed(self, table: Any, mark: str | None, start: int) -> tuple[Array, str | None]:
-        """Convert numbers in any dress. `start` is the number of the table's first row."""
+    def _convert(self, grid: Grid, mark: str | None, start: int) -> tuple[Array, str | None]:
+        """Convert numbers in any dress. `start` is the number of the grid's first row."""
         used, title = self.columns.used, self.columns.title
-        if not len(table):
+        if not len(grid):
             return np.empty((0, len(used))), mark
-        for i in self.watched:
-            found = Cells.of([table.column(i)], self.gaps).matching("|".join(GRAMMARS.values()))
-            if found.any():
-                raise InputError(
-                    f"column {title(i)!r} is empty at first, but has a number on line "
-                    f"{self._line_of(start + int(found.argmax()))}. Name it in --columns to use "
-                    "it, or in --exclude (columns= and exclude= in fastpca.scan)."
-                )
-        cells = Cells.of([table.column(i) for i in used], self.gaps)
-        mark = mark or settle_mark(cells, self.form.dialect.separator, list(map(title, used)))
+        self._refuse_late_numbers(grid, start)
+        if self.form.width > WIDE and (values := self._cast(grid, mark)) is not None:
+            return values, mark
+        cells = self.cells(grid, used)
+        if mark is None and (votes := Tally.of([cells]).votes(range(len(used)))):
+            mark = max(votes, key=votes.__getitem__)
+        mark = mark or guess_mark(cells, self.form.dialect.separator, map(title, used))
         bad = cells.filled() & ~cells.matching(GRAMMARS[mark or "."])
         if bad.any():
             row, column = map(int, np.argwhere(bad)[0])
-            cell = table.column(used[column])[row].as_py().strip()
+            cell = grid.cell(row, used[column]).strip()
             raise InputError(
                 f"line {self._line_of(start + row)} has {cell[:40]!r} in column "
                 f"{title(used[column])!r}, {_advice(cell, mark, start + row)}"
             )
         return cells.values(mark or "."), mark
+
+    def _cast(self, grid: Grid, mark: str | None) -> Array | None:
+        """What `_plain` does, for cells that are already split."""
+        cells = pc.ascii_trim_whitespace(grid.take(self.columns.used))
+        cells = pc.if_else(pc.is_in(cells, pa.array(self.gaps)), None, cells)
+        if mark == ",":  # A point must not pass for the mark.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        try:
+            flat = cells.cast(pa.float64() if mark else pa.int64()).cast(pa.float64(), safe=False)
+        except pa.ArrowInvalid:
+            return None
+        return flat.to_numpy(zero_copy_only=False).reshape(-1, len(grid)).T
+
+    def _refuse_late_numbers(self, grid: Grid, start: int) -> None:
+        for panel in grid.panels(self.watched):
+            found = self.cells(grid, panel).matching("|".join(GRAMMARS.values()))
+            for column, row in np.argwhere(found.T).tolist():
+                raise InputError(
+                    f"column {self.columns.title(panel[column])!r} is empty at first, but has a "
+                    f"number on line {self._line_of(start + row)}. Name it in --columns to use "
+                    "it, or in --exclude (columns= and exclude= in fastpca.scan)."
+                )
 
     def _rows(self) -> Iterator[Row]:
         """Go through the rows again, slowly, to tell a person where one is."""
@@ -191,7 +206,7 @@ class TextPart(Part):
         with self._open() as file:
             lines = (line for text in self._chunks(file) for line in StringIO(text))
             for row in self.form.dialect.rows(lines, line):
-                if len(row.cells) == self.form.width or not row.cells[0].startswith("#"):
+                if row.width == self.form.width or not row.cells[0].startswith("#"):
                     yield row
 
     def _line_of(self, row: int) -> int:
@@ -199,9 +214,9 @@ class TextPart(Part):
 
     def _refuse_ragged_row(self) -> None:
         for row in self._rows():
-            if len(row.cells) != self.form.width:
+            if row.width != self.form.width:
                 raise InputError(
-                    f"line {row.line + 1} has {len(row.cells):,} fields, but most have "
+                    f"line {row.line + 1} has {row.width:,} fields, but most have "
                     f"{self.form.width:,}. Mend or remove that line, or check --separator and "
                     "--skip-lines (separator= and skip_lines= in fastpca.scan)."
                 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fastpca._sources.errors import InputError, listing
 from fastpca._sources.options import ScanOptions
-from fastpca._sources.text.dialect import SEPARATORS, Dialect, Row, find_dialect
+from fastpca._sources.text.dialect import SEPARATORS, WIDE, Dialect, Row, find_dialect
 from fastpca._sources.text.layout import find_footer, find_layout
 from fastpca._sources.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
 
@@ -52,6 +52,9 @@ def take_sample(path: Path, options: ScanOptions) -> Sample:
         if not rows:
             raise InputError("it has no rows. Restore it, or leave it out.")
         layout = find_layout(rows, options)
+        names = layout.header and _all_cells(
+            layout.header, dialect, lines[layout.header.line - skip :]
+        )
         lines, footer, length = lines[layout.start - skip :], [], None
         if following := read_line(file):
             body = complete("".join([*lines, following]), file, dialect.separator)
@@ -67,8 +70,16 @@ def take_sample(path: Path, options: ScanOptions) -> Sample:
         *_skip_notes("above", layout.skipped),
         *_skip_notes("below", footer),
     ]
-    form = TextForm(path, encoding, dialect, layout.width, layout.start, length)
-    return Sample(form, header.cells if header else None, body, notes)
+    form = TextForm(path, encoding, dialect, width=layout.width, start=layout.start, length=length)
+    return Sample(form, names, body, notes)
+
+
+def _all_cells(row: Row, dialect: Dialect, lines: list[str]) -> list[str]:
+    """Split a wide row again. Its first cell may have lost the mark of a comment."""
+    if row.width < WIDE:
+        return row.cells
+    cells = next(dialect.reader(lines))
+    return [row.cells[0], *map(str.strip, cells[1 - row.width :])]
 
 
 def _head(lines: list[str]) -> list[str]:
