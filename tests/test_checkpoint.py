@@ -92,9 +92,12 @@ def test_resume_with_another_count_and_path(folder, checkpoint, monkeypatch):
     assert_matches(PCA(5).fit("../shards/*.npy", checkpoint=checkpoint), oracle(X))
 
 
-def test_checkpoint_among_the_shards(folder):
-    interrupt(PCA(3), folder, folder / "progress")
-    assert_matches(PCA(3).fit(folder, checkpoint=folder / "progress"), oracle(X))
+@pytest.mark.parametrize("name", ["progress", "progress.npz", "progress.npy"])
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_checkpoint_among_the_shards(folder, name, pattern):
+    interrupt(PCA(3), folder / pattern, folder / name)
+    spoil_unseen(folder / "0.npy")
+    assert_matches(PCA(3).fit(folder / pattern, checkpoint=folder / name), oracle(X))
 
 
 CHANGES = {

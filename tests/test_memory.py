@@ -39,6 +39,7 @@ ROWS, WIDTH, REPEATS = 16_000, 128, 16
 TILE = np.random.default_rng(0).normal(3, 1 / np.arange(1, WIDTH + 1), (ROWS, WIDTH))
 TILE = TILE.astype(np.float32)
 MB = 10**6
+COMMAND_IMPORTS = "import fastpca._fit, fastpca._cli, pandas, pyarrow.parquet"
 
 
 def growth(folder, work, imports="from fastpca import PCA, load, scan", threads=1):
@@ -107,6 +108,25 @@ def test_transform_to(folder, data, output, megabytes):
     assert scan(folder / f"scores.{output}").description.rows == ROWS * REPEATS
 
 
+def test_long_labels(tmp_path):
+    columns = {f"c{i}": TILE[:, i] for i in range(16)}
+    words = [f"{i:08000}" for i in range(ROWS)]
+    pq.write_table(pa.table({"text": words, **columns}), tmp_path / "x.parquet")
+    PCA(4).fit(tmp_path / "x.parquet").save(tmp_path / "model.npz")
+    line = ["transform", "model.npz", "x.parquet", "-o", "y.parquet", "--memory-limit", "150MB"]
+    work = f"fastpca._cli.cli({line}, standalone_mode=False)"
+    assert growth(tmp_path, work, COMMAND_IMPORTS) <= 150 * MB
+    assert pq.read_table(tmp_path / "y.parquet")["text"].to_pylist() == words
+
+
+def test_wide_text(tmp_path):
+    digits = np.random.default_rng(0).integers(10, size=(12, 100_000)).astype(str).tolist()
+    (tmp_path / "x.csv").write_text("\n".join(map(",".join, digits)))
+    line = ["fit", "x.csv", "-k", "2", "--memory-limit", "100MB"]
+    work = f"fastpca._cli.cli({line}, standalone_mode=False)"
+    assert growth(tmp_path, work, COMMAND_IMPORTS) <= 100 * MB
+
+
 def test_two_threads(folder):
     work = "assert PCA(4, memory_limit='56MB').fit('rows.npy').plan_.threads == min(2, cores())"
     imports = "from fastpca import PCA; from fastpca._system.machine import cores"
@@ -115,9 +135,8 @@ def test_two_threads(folder):
 
 def test_command_line(folder):
     line = ["fit", "list.parquet", "-k", "8", "--memory-limit", "65MB", "--checkpoint", "progress"]
-    imports = "import fastpca._fit, fastpca._cli, pandas, pyarrow.parquet"
     work = f"fastpca._cli.cli({line}, standalone_mode=False)"
-    assert growth(folder, work, imports) <= 65 * MB
+    assert growth(folder, work, COMMAND_IMPORTS) <= 65 * MB
 
 
 def test_the_limit_that_a_refusal_names_is_enough(folder):

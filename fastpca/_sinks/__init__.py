@@ -48,12 +48,16 @@ def writer_of(path: str | os.PathLike[str]) -> str:
 
 
 def writer_bytes(
-    path: str | os.PathLike[str], rows: int, width: int, dtype: DTypeLike, *, labelled: bool = False
+    path: str | os.PathLike[str], rows: int, width: int, dtype: DTypeLike, *, label_bytes: int = 0
 ) -> int:
-    """Return a bound on what writing to `path` holds in memory, besides the blocks."""
+    """Return a bound on what writing to `path` holds in memory, besides the blocks.
+
+    `label_bytes` is that of the source's description.
+    """
     sink = import_module(f"fastpca._sinks.{writer_of(path)}")
     size = rows * width * np.dtype(dtype).itemsize
-    return int(sink.held_bytes(size, width) + labelled * getattr(sink, "LABEL_HELD_BYTES", 0))
+    labels = min(2 * label_bytes, getattr(sink, "LABEL_HELD_BYTES", 0))
+    return int(sink.held_bytes(size, width) + labels)
 
 
 def write_blocks(

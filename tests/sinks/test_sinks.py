@@ -71,6 +71,28 @@ def test_text_stays_text(tmp_path):
     np.testing.assert_array_equal(read(select(open_source(path), NAMES)).astype(X.dtype), X[:6])
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+@pytest.mark.parametrize(
+    "names",
+    [("=1+1", "'=1+1", "@x"), ("'a", "-b", "'-5"), ("3", "1", "2"), ("# a", "NA", "400")],
+)
+def test_we_read_what_we_write(tmp_path, suffix, names):
+    words = ["=A1", "'=A1", "'x", "-5", "-x"]
+    block = Labelled(X[:5, :3], pa.table({"+w": words}))
+    for given in (Labelled(block.values), block):
+        write_blocks(tmp_path / f"x{suffix}", [given], names=names, dtype=np.float32)
+        source = open_source(tmp_path / f"x{suffix}")
+        assert source.description.names == names
+        np.testing.assert_array_equal(read(source).astype(X.dtype), block.values)
+    assert labels(source) == {"+w": words}
+
+
+def test_names_are_matched_with_their_blanks_and_guards(tmp_path):
+    (tmp_path / "x.csv").write_text("'=a, b\n1,2\n")
+    source = select(open_source(tmp_path / "x.csv"), [" b", "'=a"])
+    assert (source.description.names, read(source).tolist()) == ((" b", "'=a"), [[2, 1]])
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space")])
 def test_failure_changes_nothing(tmp_path, suffix, error):

@@ -1,5 +1,7 @@
 """Tables with typed columns, in files and in memory."""
 
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -159,3 +161,20 @@ def test_numbers_held_as_text():
 def test_tensor_column(tmp_path):
     table = pa.table({"t": pa.FixedShapeTensorArray.from_numpy_ndarray(X)})
     check(open_source(parquet(tmp_path, table)), X)
+
+
+def test_list_of_bytes_needs_no_pandas():
+    script = """
+import sys
+class NoPandas:
+    def find_spec(self, name, *_):
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, NoPandas())
+import fastpca, pyarrow as pa
+source = fastpca.scan(pa.table({"x": pa.array([[1, -2], [3, 4]], pa.list_(pa.int8()))}))
+block = next(source.parts(1)[0].blocks(2))
+print(block.dtype, block.tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed == "int8 [[1, -2], [3, 4]]\n"

@@ -70,19 +70,24 @@ class Shape:
         return first.startswith(("#", "sep=")) or len(row.filled) == 1 < self.width
 
 
-def find_layout(rows: list[Row], options: ScanOptions) -> TextLayout:
-    """Read the first rows of a file, of which there is at least one."""
+def find_layout(rows: list[Row], options: ScanOptions, quoted: bool) -> TextLayout:
+    """Read the first rows of a file, of which there is at least one.
+
+    If the first is `quoted` like names, it is the header unless another row is more like one.
+    """
     shape = Shape(rows, options)
-    rows = [_uncommented(rows[0], shape.width), *rows[1:]]
+    if not quoted:
+        rows = [_uncommented(rows[0], shape.width), *rows[1:]]
     above = list(takewhile(lambda row: not shape.is_data(row), rows))
     candidates = [row for row in above if shape.could_be_header(row)]
+    header: Row | None
     if options.header and options.skip_lines is not None:
         header = rows[0]
     elif options.header is not False and candidates:
         # Units below the names, and groups above them, repeat themselves or leave cells empty.
         header = max(_last_group(candidates), key=lambda row: len(set(row.filled)))
     else:
-        header = None
+        header = rows[0] if quoted and options.header is not False else None
     if header is None:
         body = rows[len(list(takewhile(lambda row: _is_title(row, shape), rows))) :]
         if body and (options.header or (options.header is None and _names_columns(body, shape))):

@@ -8,6 +8,7 @@ from fastpca._sources.options import ScanOptions
 from fastpca._sources.text.dialect import SEPARATORS, WIDE, Dialect, Row, find_dialect
 from fastpca._sources.text.layout import find_footer, find_layout
 from fastpca._sources.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
+from fastpca._sources.text.numbers import is_number
 
 # The dialect and the header are found in Python, from this much of the sample.
 HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
@@ -51,7 +52,7 @@ def take_sample(path: Path, options: ScanOptions) -> Sample:
         rows = list(dialect.rows(head, skip))
         if not rows:
             raise InputError("it has no rows. Restore it, or leave it out.")
-        layout = find_layout(rows, options)
+        layout = find_layout(rows, options, _quotes_names(head, rows, dialect.separator))
         names = layout.header and _all_cells(
             layout.header, dialect, lines[layout.header.line - skip :]
         )
@@ -72,6 +73,18 @@ def take_sample(path: Path, options: ScanOptions) -> Sample:
     ]
     form = TextForm(path, encoding, dialect, width=layout.width, start=layout.start, length=length)
     return Sample(form, names, body, notes)
+
+
+def _quotes_names(lines: list[str], rows: list[Row], separator: str) -> bool:
+    """Whether all of the first line is in quotes and the numbers below are not, as we write it."""
+    if len(rows) < 2 or rows[1].line != rows[0].line + 1 or rows[1].width != rows[0].width:
+        return False
+    first, second = lines[0].rstrip("\n"), lines[1].rstrip("\n").rpartition(separator)[2]
+    quoted = first[:1] == first[-1:] == '"' and first.count(f'"{separator}"') == rows[0].width - 1
+    # A title leaves cells empty, and a number such as 1,234 needs its quotes.
+    cells = rows[0].cells
+    named = all(cells[1:]) and not any(separator in cell and is_number(cell) for cell in cells)
+    return quoted and named and (is_number(second) or second == "nan")
 
 
 def _all_cells(row: Row, dialect: Dialect, lines: list[str]) -> list[str]:

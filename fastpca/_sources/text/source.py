@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from fastpca._sources.arrow import arrow_bytes, pa, pc
-from fastpca._sources.base import even_ranges
+from fastpca._sources.base import HELD_LABEL_BYTES, even_ranges
 from fastpca._sources.columns import Field, Kind, Selection, Tabular, choose, locate
 from fastpca._sources.errors import InputError, listing
 from fastpca._sources.formulas import unguarded
@@ -117,7 +117,7 @@ class TextSource(Tabular, StampedSource):
         self.columns, self.notes = columns, [*self.remarks, *columns.notes()]
         self.whole = replace(self.whole, columns=columns, watched=())
         self.cuts: dict[int, list[TextPart]] = {}
-        path, width = self.whole.form.path, len(columns.used)
+        path, width, labels = self.whole.form.path, len(columns.used), len(columns.labels)
         hint = self.size * (3 if is_compressed(path) else 1) // self.row_size
         rows = self.shards * unpacked_size(path) // self.row_size if width >= COPIED_WIDTH else None
         # A table of this shape is fitted in several passes, and a taller one in one.
@@ -132,7 +132,8 @@ class TextSource(Tabular, StampedSource):
             has_panels=self.copied and (rows or 0) <= max(500, 1.2 * self.shards * hint),
             reader_bytes=self._reader_bytes(),
             rows_hint=hint,
-            label_bytes=2048 * len(columns.labels),
+            label_bytes=(min(HELD_LABEL_BYTES, hint * self.row_size) + 2048 * labels)
+            * bool(labels),
         )
 
     def matching(self, names: Sequence[str]) -> Self:
