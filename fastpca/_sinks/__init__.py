@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastpca._sources.base import Labelled
 from fastpca._system.atomic import replacing
@@ -47,10 +47,17 @@ def writer_of(path: str | os.PathLike[str]) -> str:
     return writer
 
 
-def writer_bytes(path: str | os.PathLike[str], rows: int, width: int, dtype: Any) -> int:
-    """Return a bound on what writing to `path` holds in memory, besides the blocks."""
-    held_bytes = import_module(f"fastpca._sinks.{writer_of(path)}").held_bytes
-    return int(held_bytes(rows * width * np.dtype(dtype).itemsize, width))
+def writer_bytes(
+    path: str | os.PathLike[str], rows: int, width: int, dtype: DTypeLike, *, label_bytes: int = 0
+) -> int:
+    """Return a bound on what writing to `path` holds in memory, besides the blocks.
+
+    `label_bytes` is that of the source's description.
+    """
+    sink = import_module(f"fastpca._sinks.{writer_of(path)}")
+    size = rows * width * np.dtype(dtype).itemsize
+    labels = min(2 * label_bytes, getattr(sink, "LABEL_HELD_BYTES", 0))
+    return int(sink.held_bytes(size, width) + labels)
 
 
 def write_blocks(
@@ -58,7 +65,7 @@ def write_blocks(
     blocks: Iterable[Labelled],
     *,
     names: Sequence[str],
-    dtype: Any,
+    dtype: DTypeLike,
     inputs: Sequence[Path] = (),
 ) -> int:
     """Write dense blocks to `path`, whole or not at all, and return the number of rows."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -29,14 +28,14 @@ def check_shape(shape: tuple[int, ...]) -> None:
         )
 
 
-def check_dtype(dtype: np.dtype[Any]) -> None:
+def check_dtype(dtype: np.dtype) -> None:
     if dtype.kind == "c":
         raise ValueError("Complex data not supported: PCA needs real numbers.")
     if dtype.kind not in "biuf":
         raise ValueError(f"PCA needs real numbers, but the input has dtype {dtype}.")
 
 
-def as_matrix(data: Any) -> Values:
+def as_matrix(data: Values) -> Values:
     """Return host data as a 2-D real array or CSR array, without a copy where it is one."""
     if sparse.issparse(data):
         check_shape(data.shape)

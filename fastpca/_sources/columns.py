@@ -10,9 +10,11 @@ from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from fastpca._sources.base import Source
 from fastpca._sources.errors import InputError, listing
-from fastpca._sources.options import Options, Picks
+from fastpca._sources.options import Picks, ScanOptions
 
 Kind = Literal["number", "list", "index", "empty", "other"]
 """A "list" holds an embedding in each cell. An "index" holds numbers that name the rows."""
@@ -24,18 +26,16 @@ class Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Columns:
+class Selection:
     """The fields of a table, and the positions of those that are features."""
 
     fields: Sequence[Field]
     used: Sequence[int]
 
-    @property
+    @cached_property
     def labels(self) -> list[int]:
-        used = set(self.used)
-        return [
-            i for i, field in enumerate(self.fields) if i not in used and field != (None, "empty")
-        ]
+        others = np.delete(np.arange(len(self.fields)), np.array(self.used, int)).tolist()
+        return [i for i in others if self.fields[i] != (None, "empty")]
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
@@ -71,18 +71,18 @@ class Columns:
 
 
 # Thousands of shards have the same columns, and need only one copy of them.
-_shared_columns = lru_cache(maxsize=4)(Columns)
+_shared_columns = lru_cache(maxsize=4)(Selection)
 
 
 class Tabular(Source):
     """A source with fields to choose from."""
 
-    columns: Columns
+    columns: Selection
     where: str
     """The input's name in messages."""
 
     @abstractmethod
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         """Take these columns, and set `description` and `notes` to match."""
 
     def matching(self, names: Sequence[str]) -> Self:
@@ -96,11 +96,11 @@ class Tabular(Source):
         if repeated := [name for name in names if counts[name] > 1]:
             raise InputError(f"several columns are named {repeated[0]!r}. Rename all but one.")
         twin = copy(self)
-        twin.use(choose(fields, Options(columns=names)))
+        twin.use(choose(fields, ScanOptions(columns=names)))
         return twin
 
 
-def choose(fields: Sequence[Field], options: Options) -> Columns:
+def choose(fields: Sequence[Field], options: ScanOptions) -> Selection:
     """Apply `columns` and `exclude`. Unasked, take the one list column, or else all numbers."""
     excluded = set(locate(fields, options.exclude))
     if options.columns is not None:
@@ -121,13 +121,17 @@ def choose(fields: Sequence[Field], options: Options) -> Columns:
 
 def locate(fields: Sequence[Field], picks: Picks) -> list[int]:
     """Return the positions that `picks` stand for. A name wins over a position that reads alike."""
+    if not picks:
+        return []
     named: dict[str | None, list[int]] = {}
     for i, field in enumerate(fields):
         named.setdefault(field.name, []).append(i)
     positions: list[int] = []
     for pick in picks:
         text = str(pick).strip()
-        if isinstance(pick, str) and (found := named.get(pick) or named.get(text)):
+        # In a text file, a name that looks like a formula has an apostrophe before it.
+        spellings = (pick, text, text.removeprefix("'")) if isinstance(pick, str) else ()
+        if found := next(filter(None, map(named.get, spellings)), None):
             positions += found
         elif span := re.fullmatch(r"(?:column_)?(\d+)(?:-(\d+))?", text):
             first, last = int(span[1]), int(span[2] or span[1])

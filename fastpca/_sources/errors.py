@@ -8,6 +8,16 @@ class InputError(ValueError):
     """A fault that a reader has explained. `blaming` adds the name of the input."""
 
 
+class ChangedError(ValueError):
+    """Its argument is a file or a store."""
+
+    def __str__(self) -> str:
+        return (
+            f"Cannot read {self.args[0]}: it changed after it was opened. "
+            "Start again once nothing writes to it."
+        )
+
+
 @contextmanager
 def blaming(where: object) -> Iterator[None]:
     """Name the input in any error. Each library has its own exceptions for a damaged file."""
@@ -15,7 +25,7 @@ def blaming(where: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise ValueError(f"Cannot read {where}: {error}") from None
-    except (ImportError, MemoryError):
+    except (ChangedError, ImportError, MemoryError):
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno:
@@ -29,7 +39,7 @@ def blaming(where: object) -> Iterator[None]:
 
 def listing(items: Iterable[object], limit: int = 12) -> str:
     """Join the first few names for a message."""
-    words = [" ".join(str(item).split()) for item in items]
-    if len(words) > limit:
-        return f"{', '.join(words[: limit - 1])} and {len(words) - limit + 1:,} more"
-    return ", ".join(words)
+    every = list(items)
+    shown = every[: limit - 1] if len(every) > limit else every
+    more = f" and {len(every) - len(shown):,} more" if len(every) > limit else ""
+    return ", ".join(" ".join(str(item).split()) for item in shown) + more

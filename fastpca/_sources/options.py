@@ -9,7 +9,7 @@ Picks: TypeAlias = Sequence[str | int]
 
 
 @dataclass(frozen=True)
-class Options:
+class ScanOptions:
     """The keywords of `scan`, which describes them."""
 
     columns: Picks | None = None
@@ -21,3 +21,5 @@ class Options:
     skip_lines: int | None = None
     na_values: Sequence[str] = ()
     encoding: str | None = None
+    shards: int = 1
+    """Not a keyword: the number of files that are opened together."""

@@ -3,20 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import Any
 
 import numpy as np
 
 from fastpca._sources.base import Labelled, Part, Source
 from fastpca._sources.columns import Tabular
 from fastpca._sources.errors import InputError, blaming, listing
-from fastpca._sources.options import Options
+from fastpca._sources.options import ScanOptions
 from fastpca._sources.subset import Subset, join
 from fastpca._values.description import Description
 from fastpca._values.types import Values
 
 # Shards are cut finer than the parts that are asked for, so that the parts come out even.
-PIECES_PER_PART = 8
+CUTS_PER_PART = 8
 MAX_NOTES = 5
 
 
@@ -27,7 +26,7 @@ def select(source: Source, names: Sequence[str]) -> Source:
     if isinstance(source, Shards):
         return Shards([select(shard, names) for shard in source.shards], source.titles)
     if not isinstance(source, Tabular):
-        source = Subset(source, Options(), listing(source.files) or "the input")
+        source = Subset(source, ScanOptions(), listing(source.files) or "the input")
     with blaming(source.where):
         return source.matching(names)
 
@@ -78,6 +77,7 @@ class Shards(Source):
             density=None if each[0].density is None else max(one.density or 0 for one in each),
             has_panels=all(one.has_panels for one in each),
             reader_bytes=max(one.reader_bytes for one in each),
+            label_bytes=max(one.label_bytes for one in each),
             block_copies=max(one.block_copies for one in each) + (len(dtypes) > 1),
         )
 
@@ -88,22 +88,23 @@ class Shards(Source):
         total, done = sum(self.sizes), 0.0
         chains: dict[int, Chain] = {}
         for shard, title, size in zip(self.shards, self.titles, self.sizes, strict=True):
-            pieces = shard.parts(ceil(PIECES_PER_PART * count * size / total) if count > 1 else 1)
-            for piece in pieces:
-                share = piece.rows or size / len(pieces)
+            links = shard.parts(ceil(CUTS_PER_PART * count * size / total) if count > 1 else 1)
+            for link in links:
+                share = link.rows or size / len(links)
                 slot = min(count - 1, int((done + share / 2) / total * count))
                 chain = chains.setdefault(slot, Chain([], self.description.dtype))
-                chain.add(piece, "" if shard.files else f" of {title}")
+                chain.add(link, "" if shard.files else f" of {title}")
                 done += share
         return list(chains.values())
 
     def panel(self, start: int, stop: int) -> Values:
         dtype = self.description.dtype
         panels = (shard.panel(start, stop).astype(dtype, copy=False) for shard in self.shards)
-        if self.description.density is not None or self.description.on_device:
+        data = self.description
+        if data.density is not None or data.on_device or data.rows is None:
             return join(list(panels), axis=0)
-        width = min(stop, self.description.width) - start
-        out, row = np.empty((self.description.rows or 0, width), dtype), 0
+        width = min(stop, data.width) - start
+        out, row = np.empty((data.rows, width), dtype), 0
         for panel in panels:
             out[row : row + len(panel)] = panel
             row += len(panel)
@@ -126,30 +127,30 @@ def _merged_notes(shards: Sequence[Source], titles: Sequence[str]) -> list[str]:
 
 @dataclass
 class Chain(Part):
-    pieces: list[tuple[Part, str]]
+    links: list[tuple[Part, str]]
     """Each part, and what follows the names of its rows."""
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     rows: int | None = 0
 
     def add(self, part: Part, place: str) -> None:
-        self.pieces.append((part, place))
+        self.links.append((part, place))
         self.rows = None if self.rows is None or part.rows is None else self.rows + part.rows
 
     def blocks(self, height: int) -> Iterator[Values]:
-        for part, _ in self.pieces:
+        for part, _ in self.links:
             for block in part.blocks(height):
                 yield block.astype(self.dtype, copy=False)
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        for part, _ in self.pieces:
+        for part, _ in self.links:
             for block, labels in part.labelled_blocks(height):
                 yield Labelled(block.astype(self.dtype, copy=False), labels)
 
     def name_row(self, row: int) -> str:
-        for part, place in self.pieces[:-1]:
+        for part, place in self.links[:-1]:
             rows = part.rows or sum(block.shape[0] for block in part.blocks(4096))
             if row < rows:
                 return part.name_row(row) + place
             row -= rows
-        part, place = self.pieces[-1]
+        part, place = self.links[-1]
         return part.name_row(row) + place

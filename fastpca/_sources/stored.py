@@ -4,19 +4,20 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from fastpca._sources.base import Labelled, Part, Source, even_ranges
+from fastpca._sources.base import Labelled, Part, even_ranges
 from fastpca._sources.errors import InputError, blaming, listing
+from fastpca._sources.stamps import StampedSource
 from fastpca._values.types import Values
 
 MB = 2**20
 MAX_WIDTH = 100_000_000
 
 
-class Stored(Source):
+class Stored(StampedSource):
     """A source that holds no open file, so that its parts can carry it to any worker."""
 
     where: str
@@ -32,10 +33,13 @@ class Stored(Source):
     def read_labelled(self, start: int, stop: int, height: int) -> Iterator[Labelled]:
         return map(Labelled, self.read(start, stop, height))
 
+    def lean(self) -> "Stored":
+        return self
+
     def name_row(self, row: int) -> str:
         return f"row {row} of {self.where}"
 
-    def parts(self, count: int) -> list[Part]:
+    def cut(self, count: int) -> list[Part]:
         return [
             RowRange(self, start * self.step, min(stop * self.step, self.rows))
             for start, stop in even_ranges(-(-self.rows // self.step), count)
@@ -80,7 +84,7 @@ def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int, tuple[int, ...] | No
     return int(shape[0]), width, tuple(shape[1:]) if len(shape) > 2 else None
 
 
-def block_dtype(stored: Any) -> np.dtype[Any]:
+def block_dtype(stored: DTypeLike) -> np.dtype:
     """Return the dtype in which stored values are handed on."""
     dtype = np.dtype(stored)
     if dtype.name.startswith(("bfloat", "float8")):

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._sources.base import Labelled, Part, Source
-from fastpca._sources.columns import Columns, Field, Tabular, choose
-from fastpca._sources.options import Options
+from fastpca._sources.columns import Field, Selection, Tabular, choose
+from fastpca._sources.options import ScanOptions
 from fastpca._system.extras import require
 from fastpca._values.types import Values
 
@@ -19,12 +19,12 @@ MAX_LABELS = 100
 
 
 class Subset(Tabular):
-    def __init__(self, whole: Source, options: Options, where: str) -> None:
+    def __init__(self, whole: Source, options: ScanOptions, where: str) -> None:
         self.whole, self.where, self.files = whole, where, whole.files
         names = whole.description.names or [None] * whole.description.width
         self.use(choose([Field(name, "number") for name in names], options))
 
-    def use(self, columns: Columns) -> None:
+    def use(self, columns: Selection) -> None:
         self.columns = columns
         self.notes = [*self.whole.notes, *columns.notes()]
         whole, width = self.whole.description, len(columns.used)
@@ -49,14 +49,14 @@ class Subset(Tabular):
 
     def panel(self, start: int, stop: int) -> Values:
         wanted = np.array(self.columns.used[start:stop])
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-        return join([self.whole.panel(int(run[0]), int(run[-1]) + 1) for run in runs], axis=1)
+        ranges = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
+        return join([self.whole.panel(int(one[0]), int(one[-1]) + 1) for one in ranges], axis=1)
 
 
 @dataclass
 class SubsetPart(Part):
     whole: Part
-    columns: Columns
+    columns: Selection
 
     def __post_init__(self) -> None:
         self.rows = self.whole.rows
@@ -82,10 +82,10 @@ class SubsetPart(Part):
         return max(1, height * len(self.columns.used) // len(self.columns.fields))
 
 
-def join(pieces: list[Values], axis: int) -> Values:
+def join(blocks: list[Values], axis: int) -> Values:
     """Concatenate dense or CSR blocks."""
-    if len(pieces) == 1:
-        return pieces[0]
-    if sparse.issparse(pieces[0]):
-        return (sparse.hstack if axis else sparse.vstack)(pieces, format="csr")
-    return np.concatenate(pieces, axis)
+    if len(blocks) == 1:
+        return blocks[0]
+    if sparse.issparse(blocks[0]):
+        return (sparse.hstack if axis else sparse.vstack)(blocks, format="csr")
+    return np.concatenate(blocks, axis)

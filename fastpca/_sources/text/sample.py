@@ -4,17 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fastpca._sources.errors import InputError, listing
-from fastpca._sources.options import Options
-from fastpca._sources.text.dialect import SEPARATORS, Dialect, Row, find_dialect
+from fastpca._sources.options import ScanOptions
+from fastpca._sources.text.dialect import SEPARATORS, WIDE, Dialect, Row, find_dialect
 from fastpca._sources.text.layout import find_footer, find_layout
 from fastpca._sources.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
+from fastpca._sources.text.numbers import is_number
 
 # The dialect and the header are found in Python, from this much of the sample.
 HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
 
 
 @dataclass(frozen=True)
-class Form:
+class TextForm:
     """All that is needed to find the cells of a file."""
 
     path: Path
@@ -29,13 +30,13 @@ class Form:
 
 @dataclass
 class Sample:
-    form: Form
+    form: TextForm
     header: list[str] | None
     body: str
     notes: list[str]
 
 
-def take_sample(path: Path, options: Options) -> Sample:
+def take_sample(path: Path, options: ScanOptions) -> Sample:
     encoding, skip = encoding_of(path, options.encoding), options.skip_lines or 0
     with open_text(path, encoding) as file:
         for _ in range(skip):
@@ -51,7 +52,10 @@ def take_sample(path: Path, options: Options) -> Sample:
         rows = list(dialect.rows(head, skip))
         if not rows:
             raise InputError("it has no rows. Restore it, or leave it out.")
-        layout = find_layout(rows, options)
+        layout = find_layout(rows, options, _quotes_names(head, rows, dialect.separator))
+        names = layout.header and _all_cells(
+            layout.header, dialect, lines[layout.header.line - skip :]
+        )
         lines, footer, length = lines[layout.start - skip :], [], None
         if following := read_line(file):
             body = complete("".join([*lines, following]), file, dialect.separator)
@@ -67,8 +71,28 @@ def take_sample(path: Path, options: Options) -> Sample:
         *_skip_notes("above", layout.skipped),
         *_skip_notes("below", footer),
     ]
-    form = Form(path, encoding, dialect, layout.width, layout.start, length)
-    return Sample(form, header.cells if header else None, body, notes)
+    form = TextForm(path, encoding, dialect, width=layout.width, start=layout.start, length=length)
+    return Sample(form, names, body, notes)
+
+
+def _quotes_names(lines: list[str], rows: list[Row], separator: str) -> bool:
+    """Whether all of the first line is in quotes and the numbers below are not, as we write it."""
+    if len(rows) < 2 or rows[1].line != rows[0].line + 1 or rows[1].width != rows[0].width:
+        return False
+    first, second = lines[0].rstrip("\n"), lines[1].rstrip("\n").rpartition(separator)[2]
+    quoted = first[:1] == first[-1:] == '"' and first.count(f'"{separator}"') == rows[0].width - 1
+    # A title leaves cells empty, and a number such as 1,234 needs its quotes.
+    cells = rows[0].cells
+    named = all(cells[1:]) and not any(separator in cell and is_number(cell) for cell in cells)
+    return quoted and named and (is_number(second) or second == "nan")
+
+
+def _all_cells(row: Row, dialect: Dialect, lines: list[str]) -> list[str]:
+    """Split a wide row again. Its first cell may have lost the mark of a comment."""
+    if row.width < WIDE:
+        return row.cells
+    cells = next(dialect.reader(lines))
+    return [row.cells[0], *map(str.strip, cells[1 - row.width :])]
 
 
 def _head(lines: list[str]) -> list[str]:
