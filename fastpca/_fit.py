@@ -19,6 +19,8 @@ from fastpca._sinks import check_output
 from fastpca._solvers import SOLVERS
 from fastpca._sources.base import Source
 from fastpca._sources.device import to_host
+from fastpca._values.columns import Columns
+from fastpca._values.inputs import FilePath, Weights
 from fastpca._values.description import Description
 from fastpca._values.errors import Overflow
 from fastpca._values.model import Model
@@ -53,8 +55,8 @@ def explain(source: Source, options: Options) -> Plan:
 def fit(
     source: Source,
     options: Options,
-    sample_weight: ArrayLike | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    sample_weight: Weights = None,
+    checkpoint: FilePath | None = None,
     kept: Kept | None = None,
 ) -> Fit:
     """Fit, and fit again more carefully for as long as the components are not resolved.
@@ -97,7 +99,7 @@ def fit(
     return done._replace(checkpoints=tuple(checkpoints))
 
 
-def batch_moments(source: Source, options: Options, sample_weight: ArrayLike | None) -> tuple[Moments, Plan]:
+def batch_moments(source: Source, options: Options, sample_weight: Weights) -> tuple[Moments, Plan]:
     """Return the moments of one batch for `partial_fit`, whatever its number of rows."""
     if options.missing == "mean":
         raise ValueError(
@@ -122,15 +124,15 @@ def fit_moments(moments: Moments, plan: Plan, data: Description, options: Option
         rows = max(moments.rows, int(moments.weight), 1)
         options = replace(options, n_components=min(options.count, rows))
     solver = next(solver for solver in SOLVERS.values() if solver.form == moments.form)
-    spectrum = solver.from_moments(moments, options, plan.products)
+    spectrum = solver.from_moments(Columns.of(moments, options, data.dtype), options, plan.products)
     return _finish(spectrum, plan, data, options, moments.rows)
 
 
 def takes_one_pass(svd_solver: str) -> bool:
-    return svd_solver not in SOLVERS or SOLVERS[svd_solver].form is not None
+    return all(solver.form for solver in SOLVERS.values() if solver.name == svd_solver)
 
 
-def checked_weights(sample_weight: ArrayLike | None, rows: int | None) -> Array | None:
+def checked_weights(sample_weight: Weights, rows: int | None) -> Array | None:
     if sample_weight is None:
         return None
     weights = np.asarray(to_host(sample_weight), np.float64)
@@ -150,7 +152,7 @@ def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
 
 
 def _check_resumable(
-    source: Source, options: Options, weights: Array | None, path: str | os.PathLike[str]
+    source: Source, options: Options, weights: Array | None, path: FilePath
 ) -> None:
     if not source.files:
         raise ValueError("A checkpoint needs input files, to tell whether they have changed.")

@@ -10,7 +10,8 @@ from scipy import sparse
 from fastpca._sources import scan
 from fastpca._sources.base import Source
 from fastpca._sources.errors import listing
-from fastpca._transform import Projection, to_host
+from fastpca._sources.device import to_host
+from fastpca._transform import Projection
 from fastpca._values.model import Model
 from fastpca._values.options import Options
 from fastpca._values.types import Array, Values

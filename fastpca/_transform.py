@@ -16,7 +16,8 @@ from fastpca._planner.choose import plan_map
 from fastpca._sinks import check_output, write_blocks, writer_bytes
 from fastpca._sources import select
 from fastpca._sources.base import Labelled, Source
-from fastpca._sources.device import to_host  # noqa: F401
+from fastpca._system.display import printable
+from fastpca._values.inputs import FilePath
 from fastpca._values.model import Model, is_single
 from fastpca._values.options import Options
 from fastpca._values.types import Array, Dense
@@ -36,7 +37,8 @@ def map_runner(
     source = source.within(resources.budget)
     data = replace(source.description, reader_bytes=source.description.reader_bytes + held)
     plan = plan_map(data, count, options, resources)
-    return Runner(source, plan, options, means=means, kept=kept)
+    spare = resources.budget - plan.peak_bytes
+    return Runner(source, plan, options, means=means, kept=kept, spare=spare)
 
 
 class Projection:
@@ -76,17 +78,18 @@ class Projection:
             return self._runner.lazy(self._map)
         return self._runner.collect(self._map)
 
-    def blocks(self) -> Iterator[Labelled]:
+    def blocks(self, held: int = 0) -> Iterator[Labelled]:
         """Yield the result in order, on the host, with the input's labels, in bounded memory."""
-        return self._runner.stream(self._map)
+        held += self.source.description.label_bytes
+        runner = map_runner(self.source, self.options, self.width, means=self._model.mean, held=held)
+        return runner.stream(self._map)
 
-    def write(self, path: str | os.PathLike[str]) -> int:
+    def write(self, path: FilePath) -> int:
         """Stream the result to a file, and return its number of rows."""
         source, data, width = self.source, self.source.description, self.width
         check_output(path, source.files)
         held = writer_bytes(path, data.rows or data.rows_hint or 10**6, width, self.dtype)
-        runner = map_runner(source, self.options, width, means=self._model.mean, held=held)
-        blocks, self.plan = runner.stream(self._map), runner.backend.plan
+        blocks = self.blocks(held)
         return write_blocks(path, blocks, names=self.names, dtype=self.dtype, inputs=source.files)
 
 
@@ -110,7 +113,7 @@ def check_columns(
         ):
             shown = [*sorted(odd)[:5], "..."] if len(odd) > 5 else sorted(odd)
             if odd:
-                message += f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown)
+                message += f"Feature names {title}:\n" + "".join(f"- {printable(name)}\n" for name in shown)
         if set(names) == set(fitted):
             message += "Feature names must be in the same order as they were in fit.\n"
         raise ValueError(message)

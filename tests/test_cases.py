@@ -80,7 +80,11 @@ every_scale = pytest.mark.parametrize("scale", ["std", "range"])
 @pytest.mark.parametrize("container", [np.array, sparse.csr_array])
 @pytest.mark.parametrize(
     "X",
-    [[[1, 0.3], [2, 0.1 + 0.2], [3, 0.1 + 0.2], [4, 0.3]], *map(last_bit, (1, -7e-30, 3e20))],
+    [
+        [[1, 0.3], [2, 0.1 + 0.2], [3, 0.1 + 0.2], [4, 0.3]],
+        *map(last_bit, (1, -7e-30, 3e20)),
+        *(last_bit(value, np.float32) for value in (0.3, -1e8)),
+    ],
 )
 def test_a_column_that_varies_by_its_last_bit_is_constant(solver, scale, container, X):
     pca = PCA(scale=scale, svd_solver=solver).fit(container(X))

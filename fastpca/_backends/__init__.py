@@ -11,9 +11,13 @@ from fastpca._backends.loader import Kept, Loader
 from fastpca._backends.numpy import NumpyKernels
 from fastpca._backends.rates import Rates
 from fastpca._backends.threads import Threads
+from fastpca._system.machine import cores
 from fastpca._values.description import Description
 from fastpca._values.errors import BackendError
 from fastpca._values.plan import Plan
+
+_WORKER_THREADS = 8
+"""That feed the GPU of one of Dask's workers."""
 
 _NEEDS = {
     "numpy": ("numpy", "pip install numpy"),
@@ -126,7 +130,7 @@ class Backend:
         from fastpca._backends.cupy.loader import CupyLoader
 
         if self.plan.executor == "dask":
-            return CupyLoader(self.data)
+            return CupyLoader(self.data, min(cores(), _WORKER_THREADS))
         return CupyLoader(self.data, self.plan.threads, self.kept)
 
     @cached_property

@@ -21,7 +21,7 @@ DENSE_ENOUGH = 0.08
 
 # Cancellation is bounded by this factor, however the data drifts, and the O(d²) moves of the
 # shift number only log n.
-_GROWTH = 4
+GROWTH = 4
 
 
 class Fold(ABC):
@@ -60,7 +60,7 @@ class Fold(ABC):
         weight = values.shape[0] if weights is None else float(weights.sum())
         if self.weight + weight > self._weight_at_next_move:
             self.follow(block, weight)
-            self._weight_at_next_move = _GROWTH * (self.weight + weight)
+            self._weight_at_next_move = GROWTH * (self.weight + weight)
         if not sparse.issparse(values):
             self.accumulate(values, weights)
         elif self.form == "scatter" and values.nnz > DENSE_ENOUGH * values.shape[0] * self.width:
@@ -108,6 +108,11 @@ class Fold(ABC):
         else:
             spread = self.squares - self.sums * offset
         return Moments(self.form, self.rows, self.weight, self.shift, offset, spread)
+
+
+def whole_step(sums: Array, weight: float) -> Array:
+    """Return a move towards the mean that keeps integer sums exact, and leaves little to cancel."""
+    return np.rint(sums / weight)
 
 
 def fits_float32(dtype: np.dtype[Any]) -> bool:

@@ -71,6 +71,9 @@ class Rates:
         basis = min(width, 4 * block)
         return 14 * width * basis * block / _FLOPS["double"] + self.direct(basis, basis) + 1e-3
 
-    def left_to_cpu(self, side: int | None, iterative: bool) -> str:
-        """Say, for the plan, what another processor's kernels leave to the CPU."""
+    def left_to_cpu(self, side: int | None, own: str) -> str:
+        """Say, for the plan, what another processor's kernels leave to the CPU.
+
+        `side` is the size of the solver's eigenproblem, and `own` what it always does there.
+        """
         return ""

@@ -17,6 +17,8 @@ from fastpca._system.progress import Tick
 from fastpca._values.types import Values
 
 _limiting = Lock()
+_unlimited: list[int] = []
+"""The count of threads from before `serial_blas`, while that is in force."""
 
 
 @functools.cache
@@ -26,7 +28,8 @@ def _blas() -> ThreadpoolController:
 
 def thread_count() -> int:
     """Use as many threads as BLAS may, so that OMP_NUM_THREADS and threadpoolctl rule us too."""
-    return min([cores(), *(library.num_threads or 1 for library in _blas().lib_controllers)])
+    counts = _unlimited[:] or [library.num_threads or 1 for library in _blas().lib_controllers]
+    return min([cores(), *counts])
 
 
 @contextmanager
@@ -37,9 +40,11 @@ def serial_blas(when: bool = True) -> Iterator[None]:
         yield
         return
     try:
+        _unlimited.append(thread_count())
         with _blas().limit(limits=1):
             yield
     finally:
+        _unlimited.clear()
         _limiting.release()
 
 

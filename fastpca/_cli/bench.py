@@ -73,7 +73,7 @@ def _rows_in_memory(source: "Source") -> "Values":
     import numpy as np
     from scipy import sparse
 
-    from fastpca._matrix.gaps import complete_rows
+    from fastpca._backends.gaps import complete_rows
     from fastpca._system.machine import free_memory
 
     data = source.description

@@ -1,10 +1,9 @@
 import json
-from typing import Any
 
 import click
 
 from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
-from fastpca._cli.options import fitting_options, inputs_argument, json_option
+from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
 
 
@@ -19,8 +18,8 @@ from fastpca._cli.reading import reading_options
 def fit(
     inputs: tuple[str, ...],
     output: str | None,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
+    settings: Given,
+    reading: Given,
     checkpoint: str | None,
     explain: bool,
     as_json: bool,

@@ -25,7 +25,7 @@ from fastpca._values.options import Options
 from fastpca._values.types import Array
 
 if TYPE_CHECKING:
-    from fastpca._estimator import PCA
+    from fastpca._estimators.pca import PCA
 
 DROPPED = -2
 MOST_LISTED = 20
@@ -99,7 +99,7 @@ class Clustering:
     @cached_property
     def pca(self) -> "PCA":
         """The model that gave the scores."""
-        from fastpca._estimator import PCA
+        from fastpca._estimators.pca import PCA
 
         return PCA._from_saved(self._saved)
 

@@ -22,7 +22,7 @@ from fastpca._values.types import Array
 if TYPE_CHECKING:
     from pyarrow import Table
 
-    from fastpca._estimator import PCA
+    from fastpca._estimators.pca import PCA
 
 
 class Archive:
@@ -85,7 +85,7 @@ class Archive:
     @cached_property
     def model(self) -> "PCA":
         """The model that gave the codes."""
-        from fastpca._estimator import PCA
+        from fastpca._estimators.pca import PCA
 
         return PCA._from_saved(self._reader.saved)
 

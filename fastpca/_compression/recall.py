@@ -10,10 +10,10 @@ import numpy as np
 from fastpca._backends.fold import dense
 from fastpca._compression.quantiser import Quantiser, decode
 from fastpca._compression.space import SearchSpace, unit
-from fastpca._matrix import gaps
+from fastpca._backends import gaps
 from fastpca._sources.base import Source
 from fastpca._system.progress import progress_bar
-from fastpca._transform import to_host
+from fastpca._sources.device import to_host
 from fastpca._values.errors import MemoryLimitError
 from fastpca._values.model import Model
 from fastpca._values.options import Options, format_bytes

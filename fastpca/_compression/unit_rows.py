@@ -11,7 +11,7 @@ from scipy import sparse
 from fastpca._backends.fold import canonical, dense
 from fastpca._sources.arrow import pa
 from fastpca._sources.base import Labelled, Part, Source
-from fastpca._transform import to_host
+from fastpca._sources.device import to_host
 from fastpca._values.model import is_single
 from fastpca._values.types import Array, Values
 

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastpca import _fit
+from fastpca._backends.loader import Kept
 from fastpca._estimators.settings import Settings
 from fastpca._sources.base import Source
 from fastpca._storage.model_file import Saved
@@ -37,10 +38,11 @@ class Fitted:
 
     @classmethod
     def of_rows(
-        cls, source: Source, settings: Settings, weights: Weights, checkpoint: FilePath | None
+        cls, source: Source, settings: Settings, weights: Weights, checkpoint: FilePath | None, kept: Kept | None = None
     ) -> Self:
-        fit = _fit.fit(source, settings.options, weights, checkpoint)
+        fit = _fit.fit(source, settings.options, weights, checkpoint, kept)
         model = _model(fit, settings)
+        fit.discard_checkpoints()
         return cls(source.description, settings, fit.plan, model, fit.moments, incremental=False)
 
     @classmethod

@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fastpca import _fit, _likelihood
+from fastpca._backends.loader import Kept
 from fastpca._estimators import attributes, pickles
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings, scores
@@ -25,7 +26,6 @@ from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.types import Array
 
-_SEVERAL_PASSES = ("gram", "randomized", "arpack")
 _DENSITY = ("explained_variance_", "noise_variance_")
 
 
@@ -207,10 +207,11 @@ class PCA(TransformerMixin, BaseEstimator):
                 "fit_transform reads the data twice, and an iterator can be read only once. "
                 "Call fit, then transform with a new iterator."
             )
-        self._hold(Fitted.of_rows(source, self._settings(), sample_weight, checkpoint))
-        return scores(self._current(), source, self._options())
+        kept = Kept()
+        self._hold(Fitted.of_rows(source, self._settings(), sample_weight, checkpoint, kept))
+        return scores(self._current(), source, self._options(), kept)
 
-    @available_if(lambda self: self.svd_solver not in _SEVERAL_PASSES)
+    @available_if(lambda self: _fit.takes_one_pass(self.svd_solver))
     def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
         """Add a batch of any size. The result is that of one fit to all the rows so far.
 
@@ -440,7 +441,8 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> round(PCA(1).fit(X).score(X), 2)
         -3.28
         """
-        return float(np.nanmean(self.score_samples(X)))
+        model = self._current(*_DENSITY)
+        return _likelihood.mean_log_likelihood(model, self._open(X), self._options())
 
     def get_covariance(self) -> Array:
         """Return the covariance of probabilistic PCA, in the original units.

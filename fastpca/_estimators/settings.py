@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastpca._backends.loader import Kept
 from fastpca._sources.base import Source
 from fastpca._transform import Projection
 from fastpca._values.inputs import InKind
@@ -43,9 +44,9 @@ class Settings(NamedTuple):
         return model.leading(0) if self.keeps_nothing else model
 
 
-def scores(model: Model, source: Source, options: Options) -> InKind:
+def scores(model: Model, source: Source, options: Options, kept: Kept | None = None) -> InKind:
     if model.count:
-        return Projection(model, source, options).result()
+        return Projection(model, source, options, kept=kept).result()
     # One component of zeros still checks the rows, and answers in the input's kind.
     blank = replace(model, components=np.zeros((1, model.width)), whiten=False)
     return Projection(blank, source, options).result()[:, :0]

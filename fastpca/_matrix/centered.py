@@ -41,9 +41,12 @@ class CenteredMatrix:
                 moments, self.rows_read = checkpoint.run(runner.backend.executor, task, tick)
         return moments
 
+    def measured(self, form: Form) -> Columns:
+        return Columns.of(self.moments(form), self.options, self.runner.source.description.dtype)
+
     @cached_property
     def columns(self) -> Columns:
-        columns = Columns.of(self.moments("variance"), self.options)
+        columns = self.measured("variance")
         self.products = products_given(self.products, columns, self.runner.source.description)
         return columns
 

@@ -64,12 +64,17 @@ class Reader:
                         raise error
         return self.joined(rowmap, results) if out is None else out
 
-    def map_labelled(self, rowmap: RowMap, part: Part, _: None) -> list[Labelled]:
-        results, start = [], 0
+    def map_labelled(
+        self, rowmap: RowMap, room: int | None, part: Part, _: None
+    ) -> list[Labelled] | None:
+        """Return the part's results with its labels, or None if they outgrow `room` bytes."""
+        results, start, size = [], 0, 0
         for values, labels in part.labelled_blocks(self.backend.plan.block_rows):
-            result = self.map(rowmap, Excerpt(values, part, start), None)
-            results.append(Labelled(to_host(result), labels))
-            start += values.shape[0]
+            if room is not None and size > room:
+                return None
+            result = to_host(self.map(rowmap, Excerpt(values, part, start), None))
+            results.append(Labelled(result, labels))
+            start, size = start + len(result), size + result.nbytes + getattr(labels, "nbytes", 0)
         return results
 
     def empty(self, rowmap: RowMap, rows: int, beside: Values | None) -> Dense:

@@ -19,11 +19,15 @@ from fastpca._matrix.reader import Blocks, Excerpt, Reader, RowMap
 from fastpca._sources.array import row_range
 from fastpca._sources.base import Labelled, Part, Source, even_ranges
 from fastpca._sources.device import to_host
-from fastpca._system.progress import Tick, progress_bar
+from fastpca._system.progress import Tick, progress_bar, silent
 from fastpca._values.errors import NotFinite
 from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.types import Array, Dense
+
+_MOST_SENT = 1 << 27
+_LABEL_GUESS = 128
+"""The bytes of a row's labels, which only reading them would tell."""
 
 
 class Runner:
@@ -36,11 +40,15 @@ class Runner:
         weights: Array | None = None,
         means: Array | None = None,
         kept: Kept | None = None,
+        spare: int = 0,
     ) -> None:
-        """Under missing="mean", `means` fill the gaps. Without them, a first pass finds them."""
+        """Under missing="mean", `means` fill the gaps; without them, a first pass finds them.
+
+        `spare` is the memory that the plan leaves for results on their way from Dask's workers.
+        """
         self.backend = Backend(plan, source.description, kept)
-        self.source = source.as_stored() if self.backend.on_gpu and hasattr(source, "as_stored") else source
-        self.options, self.weights, self.passes = options, weights, 0
+        self.source = source.as_stored() if self.backend.on_gpu else source
+        self.options, self.weights, self.passes, self._spare = options, weights, 0, spare
         self._plain, self._means = Reader(self.backend, options.missing), means
 
     @cached_property
@@ -71,16 +79,11 @@ class Runner:
     def stream(self, rowmap: RowMap) -> Iterator[Labelled]:
         """Yield the same in order, on the host, with the input's labels, in bounded memory."""
         with self.watched("Projecting") as tick:
-            if not (parts := self._parts_for_workers()):
+            if self.backend.plan.executor == "dask":
+                yield from self._stream_from_workers(rowmap, tick)
+            else:
                 for part in self.source.local_parts():
                     yield from self._stream_here(rowmap, part, tick)
-                return
-            executor, task = self.backend.executor, partial(self.reader.map_labelled, rowmap)
-            workers = executor.part_count(0)
-            for start in range(0, len(parts), workers):
-                wave = parts[start : start + workers]
-                for blocks in executor.map(task, wave, [None] * len(wave), tick):
-                    yield from blocks
 
     def watched(self, label: str = "", by_columns: bool = False) -> AbstractContextManager[Tick]:
         """Count a pass, and show its progress."""
@@ -154,8 +157,23 @@ class Runner:
             start += values.shape[0]
             yield Labelled(to_host(self._gather(rowmap, threads, excerpts, tick)), labels)
 
-    def _parts_for_workers(self) -> list[Part]:
-        return []
+    def _stream_from_workers(self, rowmap: RowMap, tick: Tick) -> Iterator[Labelled]:
+        """Each worker maps a part at a time. One whose results prove too large is mapped here."""
+        data, executor = self.source.description, self.backend.executor
+        workers, rows = executor.part_count(0), data.rows or data.rows_hint
+        # A result is held as it arrives, as it is unpacked, and while the last is written.
+        room = max(1, min(_MOST_SENT, self._spare // (3 * workers)))
+        size = rows * (rowmap.width * rowmap.dtype.itemsize + _LABEL_GUESS * bool(data.label_bytes))
+        count = min(2 * size // room, rows // self.backend.plan.block_rows)
+        parts = self.source.labelled_parts(max(count, self.part_count))
+        # Dask's own chunks are the caller's choice, and outside the limit.
+        task = partial(self.reader.map_labelled, rowmap, None if data.home == "dask" else room)
+        for start in range(0, len(parts), workers):
+            wave = parts[start : start + workers]
+            results = executor.map(task, wave, [None] * len(wave), tick)
+            for part in wave:
+                blocks = results.pop(0)
+                yield from self._stream_here(rowmap, part, silent) if blocks is None else blocks
 
 
 def _count_rows(height: int, part: Part, _: None) -> int:

@@ -50,7 +50,7 @@ def plan_fit(
         choice = _choose(solvers, job, options, resources, rates, products)
         choice = choice._replace(layout=for_gpu(choice.layout, data, job.rows, resources.budget))
     solver, layout, reason, step_limit = choice
-    why = place.reason + rates.left_to_cpu(solver.side(job), solver.iterative)
+    why = place.reason + rates.left_to_cpu(solver.side(job), solver.on_cpu)
     return Plan(
         backend=place.backend,
         solver=solver.name,

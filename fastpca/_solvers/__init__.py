@@ -1,6 +1,6 @@
 """Solvers: each turns a centred matrix into a spectrum, and states what that takes."""
 
-from fastpca._solvers.arpack_record import Arpack
+from fastpca._solvers.arpack import Arpack
 from fastpca._solvers.base import Solver
 from fastpca._solvers.covariance import Covariance
 from fastpca._solvers.full import Full

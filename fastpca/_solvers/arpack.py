@@ -3,15 +3,37 @@
 import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
-from fastpca._matrix.centered import CenteredMatrix
-from fastpca._planner.costs import FIRST_GUESS
+from fastpca._backends.rates import Rates
+from fastpca._solvers.base import FIRST_GUESS, Footprint, Job, Operator, Solver
+from fastpca._solvers.randomized import basis_footprint
 from fastpca._values.linalg import beyond, completed
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._values.types import Array
+from fastpca._values.types import Array, Products
 
 
-def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
+class Arpack(Solver):
+    name, reason = "arpack", "it needs the least memory"
+    on_cpu = "ARPACK's own work"
+    iterative, routine = True, False
+
+    def passes(self, job: Job) -> int:
+        return 60 + 8 * job.kept
+
+    def seconds(self, job: Job, rates: Rates, products: Products) -> float:
+        return 2 * rates.reading(job.data, job.rows, self.passes(job))
+
+    def basis_range(self, job: Job) -> tuple[int, int]:
+        return (2 * job.kept + 20,) * 2
+
+    def footprint(self, job: Job, height: int, basis: int) -> Footprint:
+        return basis_footprint(job, job.kept, height, basis)
+
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        return _iterate(matrix)
+
+
+def _iterate(matrix: Operator) -> Spectrum:
     columns, options = matrix.columns, matrix.options
     most, total = columns.most_components, columns.variance.sum()
     count = room = known_count(columns, options) or min(FIRST_GUESS, most)
@@ -32,7 +54,7 @@ def solve(matrix: CenteredMatrix, plan: Plan) -> Spectrum:
     return Spectrum(columns, values, vectors[:count], np.full(count, noise), residuals, shortfall)
 
 
-def _leading(matrix: CenteredMatrix, count: int) -> tuple[Array, Array, Array]:
+def _leading(matrix: Operator, count: int) -> tuple[Array, Array, Array]:
     width, rng, tol = matrix.width, matrix.options.generator(), matrix.options.tol
     if width <= max(2 * count + 1, 20):  # Lanczos would span the whole space anyway.
         return _ritz_pairs(matrix, np.eye(width), count)
@@ -55,7 +77,7 @@ def _leading(matrix: CenteredMatrix, count: int) -> tuple[Array, Array, Array]:
 
 
 def _lanczos(
-    matrix: CenteredMatrix, known: Array, count: int, rng: np.random.Generator, tol: float
+    matrix: Operator, known: Array, count: int, rng: np.random.Generator, tol: float
 ) -> Array:
     """Return the leading eigenvectors outside the span of `known`. A `tol` of 0 is float64's."""
     total = matrix.columns.variance.sum()
@@ -73,7 +95,7 @@ def _lanczos(
         return np.asarray(stopped.eigenvectors.T)
 
 
-def _ritz_pairs(matrix: CenteredMatrix, basis: Array, count: int) -> tuple[Array, Array, Array]:
+def _ritz_pairs(matrix: Operator, basis: Array, count: int) -> tuple[Array, Array, Array]:
     image = matrix.covariance_times(basis)
     values, coordinates = np.linalg.eigh(image @ basis.T)
     values, coordinates = values[::-1][:count], coordinates.T[::-1][:count]

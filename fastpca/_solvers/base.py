@@ -8,7 +8,7 @@ from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.rates import Rates
 from fastpca._values.columns import Columns
 from fastpca._values.description import Description
-from fastpca._values.moments import Form, Moments
+from fastpca._values.moments import Form
 from fastpca._values.options import Options
 from fastpca._values.plan import Plan
 from fastpca._values.spectrum import Spectrum
@@ -30,7 +30,8 @@ class Operator(Protocol):
     def columns(self) -> Columns:
         """Means and scales, from a pass of their own. The last three methods use them."""
 
-    def moments(self, form: Form) -> Moments: ...
+    def measured(self, form: Form) -> Columns:
+        """Return the same with moments of this form."""
 
     def covariance_times(self, vectors: Dense, algebra: Algebra = HOST) -> Dense:
         """Return the covariance matrix's product with each row of `vectors`, in their memory."""
@@ -80,13 +81,17 @@ class Solver(ABC):
     by_columns = False
     iterative = False
     """Whether it stops at five digits, and keeps sparse blocks sparse."""
+    on_cpu = ""
+    """What it computes on the CPU, whatever the backend."""
     routine = True
     """Whether "auto" weighs it against the others."""
     resolves_all = False
     """Whether it leaves the condition number unsquared."""
 
-    @abstractmethod
-    def solve(self, matrix: Operator, plan: Plan) -> Spectrum: ...
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        assert self.form
+        columns = matrix.measured(self.form)
+        return self.from_moments(columns, matrix.options, plan.products, matrix.algebra)
 
     @abstractmethod
     def seconds(self, job: Job, rates: Rates, products: Products) -> float:
@@ -97,8 +102,9 @@ class Solver(ABC):
         """Its memory, for blocks of `height` rows and a basis of `basis` vectors."""
 
     def from_moments(
-        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+        self, columns: Columns, options: Options, products: Products, algebra: Algebra = HOST
     ) -> Spectrum:
+        """Solve from moments of its `form`. A solver with none overrides `solve` instead."""
         raise NotImplementedError
 
     def passes(self, job: Job) -> int:

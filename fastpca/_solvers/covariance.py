@@ -19,14 +19,10 @@ class Covariance(Solver):
     name, reason = "covariance_eigh", "a {d} x {d} covariance matrix is exact and takes one pass"
     form = "scatter"
 
-    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
-        moments = matrix.moments("scatter")
-        return self.from_moments(moments, matrix.options, plan.products, matrix.algebra)
-
     def from_moments(
-        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+        self, columns: Columns, options: Options, products: Products, algebra: Algebra = HOST
     ) -> Spectrum:
-        columns, algebra = Columns.of(moments, options), algebra.for_square(len(moments.spread))
+        moments, algebra = columns.moments, algebra.for_square(len(columns.scale))
         with algebra.active():
             covariance = algebra.place(moments.spread) / columns.divisor
             if not options.center:

@@ -15,15 +15,13 @@ from fastpca._values.types import Products
 
 class Full(Solver):
     name, reason = "full", "an SVD resolves the smallest variances"
+    on_cpu = "the last SVD"
     form, routine, resolves_all = "root", False, True
 
-    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
-        return self.from_moments(matrix.moments("root"), matrix.options, plan.products)
-
     def from_moments(
-        self, moments: Moments, options: Options, products: Products, algebra: Algebra = HOST
+        self, columns: Columns, options: Options, products: Products, algebra: Algebra = HOST
     ) -> Spectrum:
-        columns, root = Columns.of(moments, options), moments.spread
+        moments, root = columns.moments, columns.moments.spread
         if not options.center:
             root = np.vstack([root, moments.mean * np.sqrt(moments.weight)])
         root = root / (columns.scale * np.sqrt(columns.divisor))

@@ -41,6 +41,10 @@ class DeviceCsr:
         return self.data.dtype
 
     @property
+    def device(self) -> Any:
+        return self.data.device
+
+    @property
     def nnz(self) -> int:
         return int(self.indptr[-1]) - int(self.indptr[0])
 

@@ -23,7 +23,7 @@ class Columns(NamedTuple):
     """Of each standardised column, about the centre: the diagonal of the covariance matrix."""
 
     @classmethod
-    def of(cls, moments: Moments, options: Options, dtype: DTypeLike = np.float64) -> "Columns":
+    def of(cls, moments: Moments, options: Options, dtype: DTypeLike) -> "Columns":
         """`dtype` is that of the stored values."""
         if cause := too_few_rows(moments):
             raise ValueError(cause)

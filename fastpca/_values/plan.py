@@ -2,20 +2,44 @@
 
 from dataclasses import dataclass
 
+from fastpca._system.display import html_table
 from fastpca._values.options import format_bytes
 from fastpca._values.types import Products
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """How a fit is done, and why."""
+    """How a fit is done, and why. `PCA.explain` returns one, and a fit keeps its own as `plan_`.
+
+    Attributes
+    ----------
+    backend, solver : str
+        What "auto" chose, or what was asked for.
+    passes : int
+        Reads of the data: an estimate from `explain`, and a count after a fit.
+    peak_bytes : int
+        A bound on the memory that the fit allocates on the host.
+    reason : str
+    kernels, executor : str
+        What does the arithmetic, and what spreads it over `threads` or a cluster.
+    products : {"fast", "single", "double"}
+        The precision of the products. Long sums are always float64.
+    block_rows, panel_columns, basis_limit, step_limit : int
+        How the work is cut up, and where iteration gives up.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastpca import PCA
+    >>> plan = PCA(2).explain(np.eye(50))
+    >>> plan.backend, plan.solver, plan.passes
+    ('numpy', 'covariance_eigh', 1)
+    """
 
     backend: str
     solver: str
     passes: int
-    """Reads of the data: an estimate from `explain`, and a count after a fit."""
     peak_bytes: int
-    """A bound on the memory that the fit allocates on the host."""
     reason: str
     kernels: str
     executor: str
@@ -27,11 +51,17 @@ class Plan:
     step_limit: int = 0
 
     def __repr__(self) -> str:
+        return "\n".join(f"{title:9}{text}" for title, text in self._lines().items())
+
+    def _repr_html_(self) -> str:
+        return html_table("Plan", self._lines().items())
+
+    def _lines(self) -> dict[str, str]:
         spread = "Dask tasks" if self.executor == "dask" else f"{self.threads} thread(s)"
-        return (
-            f"backend  {self.backend} ({self.kernels} kernels, {spread})\n"
-            f"solver   {self.solver} ({self.products} precision)\n"
-            f"passes   {self.passes}, in blocks of {self.block_rows:,} rows\n"
-            f"memory   at most {format_bytes(self.peak_bytes)}\n"
-            f"reason   {self.reason}"
-        )
+        return {
+            "backend": f"{self.backend} ({self.kernels} kernels, {spread})",
+            "solver": f"{self.solver} ({self.products} precision)",
+            "passes": f"{self.passes}, in blocks of {self.block_rows:,} rows",
+            "memory": f"at most {format_bytes(self.peak_bytes)}",
+            "reason": self.reason,
+        }

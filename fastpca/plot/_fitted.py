@@ -11,7 +11,7 @@ from fastpca._values.types import Array
 from fastpca.plot._style import percent
 
 if TYPE_CHECKING:
-    from fastpca._estimator import PCA
+    from fastpca._estimators.pca import PCA
 
 Fitted: TypeAlias = "PCA | Model"
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fastpca._rows import open_twice, read_column, read_scores
 from fastpca._sources import scan
 from fastpca._sources.base import Source
-from fastpca._transform import to_host
+from fastpca._sources.device import to_host
 from fastpca._values.model import Model
 from fastpca._values.types import Array
 from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
@@ -33,7 +33,7 @@ from fastpca.plot._turns import drawing
 
 if TYPE_CHECKING:
     from fastpca._cluster import Clustering
-    from fastpca._estimator import PCA
+    from fastpca._estimators.pca import PCA
 
 PerRow: TypeAlias = ArrayLike | str | None
 """One value for each row, or the name of a column."""

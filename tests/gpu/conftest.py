@@ -51,15 +51,15 @@ def hardware():
 @pytest.fixture(params=["quick doubles", "slow doubles"])
 def any_card(request, cupy, monkeypatch):
     """Take the paths of both a data-centre card and a consumer one."""
-    sums = import_module("fastpca._backends.cupy.sums")
-    traits = sums.card()._replace(quick_doubles=request.param == "quick doubles")
-    monkeypatch.setattr(sums, "card", lambda: traits)
+    card = import_module("fastpca._backends.cupy.card")
+    traits = card.card()._replace(quick_doubles=request.param == "quick doubles")
+    monkeypatch.setattr(card, "_card", lambda device: traits)
 
 
 @pytest.fixture
 def small_pieces(cupy, monkeypatch):
     """Cut even a test's small data into many pieces."""
-    monkeypatch.setattr(import_module("fastpca._backends.cupy.feed"), "_MOST_BUDGET", 1 << 17)
+    monkeypatch.setattr(import_module("fastpca._backends.cupy.memory"), "_MOST_BUDGET", 1 << 17)
 
 
 @pytest.fixture(autouse=True)

@@ -92,7 +92,7 @@ def test_wide_enough_for_syrk(put, order):
     [("covariance_eigh", 30_000, 65), ("randomized", 30_000, 65), ("gram", 130, 9000)],
 )
 def test_float32_products(any_card, put, monkeypatch, solver, rows, width):
-    monkeypatch.setattr(import_module("fastpca._backends.cupy.feed"), "_MOST_BUDGET", 1 << 21)
+    monkeypatch.setattr(import_module("fastpca._backends.cupy.memory"), "_MOST_BUDGET", 1 << 21)
     X = decaying(rows, width, np.float32, offset=1000)
     pca = fit(put(X), 3, svd_solver=solver)
     assert pca.plan_.products == "single"

@@ -23,7 +23,7 @@ def streamed_bytes():
 
 def test_device_input_stays_where_it_is(imitation, monkeypatch):
     # The floor on working memory is scaled down with the data.
-    monkeypatch.setattr(import_module("fastpca._backends.cupy.feed"), "_LEAST_BUDGET", 0)
+    monkeypatch.setattr(import_module("fastpca._backends.cupy.memory"), "_LEAST_BUDGET", 0)
     host = decaying(100_000, 32, np.float32)
     X = imitation.asarray(host)
     start_counting()
@@ -37,7 +37,7 @@ def test_device_input_stays_where_it_is(imitation, monkeypatch):
 
 
 def test_the_host_waits_for_few_of_the_pieces(imitation, monkeypatch):
-    monkeypatch.setattr(import_module("fastpca._backends.cupy.feed"), "_MOST_BUDGET", 1 << 14)
+    monkeypatch.setattr(import_module("fastpca._backends.cupy.memory"), "_MOST_BUDGET", 1 << 14)
     X = imitation.asarray(decaying(100_000, 4))
     start_counting()
     PCA(2).fit(X)

@@ -1,1 +1,1 @@
-"""Kernels on an NVIDIA GPU. Each module here but `probe` imports CuPy."""
+"""Kernels on an NVIDIA GPU. Each module here but `probe` and `rates` imports CuPy."""

@@ -4,12 +4,10 @@ CuPy's `@` follows CUPY_TF32 and cannot add in place, and its `syrk` misreads st
 each call names its arithmetic, and takes an operand in either order without copying it.
 """
 
-from typing import Any
-
 import cupy
 import numpy as np
 
-from fastpca._values.types import Values
+from fastpca._values.types import Dense
 
 # From cublas_api.h and library_types.h.
 _PLAIN, _TRANSPOSED = 0, 1
@@ -17,27 +15,28 @@ _LOWER = 0
 _DEFAULT_ALGORITHM = -1
 _DATA_TYPES = {4: 0, 8: 1}
 _COMPUTE_TYPES = {4: 68, 8: 70}
-_COMPUTE_TF32 = 77
+_INT8, _INT32, _COMPUTE_INT32 = 3, 10, 72
 
 # cuBLAS reads its factors through host addresses, so these live for good.
 _ZERO_AND_ONE = {size: np.array([0, 1], f"f{size}") for size in (4, 8)}
+_WHOLE_ZERO_AND_ONE = np.array([0, 1], np.int32)
 
 
-def multiply(left: Values, right: Values, out: Values, add: bool = False) -> Values:
-    """Put left @ right in `out`, or add it."""
+def multiply(left: Dense, right: Dense, out: Dense, factor: float = 1, keep: float = 0) -> Dense:
+    """Put factor·left @ right + keep·out in `out`."""
     if _layout(out)[0] == _TRANSPOSED:
-        multiply(right.T, left.T, out.T, add)
+        multiply(right.T, left.T, out.T, factor, keep)
         return out
-    size = out.itemsize
+    size, factors = out.itemsize, np.array([factor, keep], out.dtype)
     # cuBLAS is column-major, so it sees the transposes and forms outᵀ = rightᵀ·leftᵀ.
     (left_order, left_step), (right_order, right_step) = _layout(left), _layout(right)
     cupy.cuda.cublas.gemmEx(
         cupy.cuda.device.get_cublas_handle(),
         *(right_order, left_order, right.shape[1], left.shape[0], left.shape[1]),
-        _factor(1, size),
+        factors.ctypes.data,
         *(right.data.ptr, _DATA_TYPES[size], right_step),
         *(left.data.ptr, _DATA_TYPES[size], left_step),
-        _factor(add, size),
+        factors.ctypes.data + size,
         *(out.data.ptr, _DATA_TYPES[size], _layout(out)[1]),
         _COMPUTE_TYPES[size],
         _DEFAULT_ALGORITHM,
@@ -45,7 +44,7 @@ def multiply(left: Values, right: Values, out: Values, add: bool = False) -> Val
     return out
 
 
-def multiply_runs(left: Values, right: Values, run: int, out: Values, tf32: bool = False) -> None:
+def multiply_runs(left: Dense, right: Dense, run: int, out: Dense) -> None:
     """Put leftᵀ·right for each `run` rows, one product after another, in the flat `out`."""
     size, height, width = out.itemsize, left.shape[1], right.shape[1]
     (left_order, left_step), (right_order, right_step) = _layout(left.T), _layout(right)
@@ -58,12 +57,28 @@ def multiply_runs(left: Values, right: Values, run: int, out: Values, tf32: bool
         _factor(0, size),
         *(out.data.ptr, _DATA_TYPES[size], width, height * width),
         len(left) // run,
-        _COMPUTE_TF32 if tf32 else _COMPUTE_TYPES[size],
+        _COMPUTE_TYPES[size],
         _DEFAULT_ALGORITHM,
     )
 
 
-def add_upper_square(rows: Values, out: Values) -> None:
+def multiply_bytes(runs: Dense, height: int, out: Dense) -> None:
+    """For each int8 matrix M of `runs`, put M[:height] @ Mᵀ in the flat int32 `out`.
+
+    Tensor cores need both operands contiguous along the sum, and all sizes to be multiples of 16.
+    """
+    (count, span, run), zero = runs.shape, _WHOLE_ZERO_AND_ONE.ctypes.data
+    operand = (runs.data.ptr, _INT8, run, runs.strides[0])
+    cupy.cuda.cublas.gemmStridedBatchedEx(
+        cupy.cuda.device.get_cublas_handle(),
+        *(_TRANSPOSED, _PLAIN, span, height, run),
+        *(zero + 4, *operand, *operand),
+        *(zero, out.data.ptr, _INT32, span, span * height),
+        *(count, _COMPUTE_INT32, _DEFAULT_ALGORITHM),
+    )
+
+
+def add_upper_square(rows: Dense, out: Dense) -> None:
     """Add the upper triangle of rowsᵀ·rows to a float64 matrix in C order."""
     order, step = _layout(rows)
     cupy.cuda.cublas.dsyrk(
@@ -74,14 +89,14 @@ def add_upper_square(rows: Values, out: Values) -> None:
     )
 
 
-def column_sums(matrix: Values) -> Values:
+def column_sums(matrix: Dense) -> Dense:
     """`sum(axis=0)` would leave most of the card idle on a tall float64 matrix."""
     if len(matrix) == 1:
         return matrix[0]
     return multiply(cupy.ones((1, len(matrix))), matrix, cupy.empty((1, matrix.shape[1])))[0]
 
 
-def _layout(matrix: Values) -> tuple[int, int]:
+def _layout(matrix: Dense) -> tuple[int, int]:
     """Return the operation and the leading dimension by which cuBLAS finds the transpose."""
     rows, columns = matrix.shape
     row_step, column_step = (stride // matrix.itemsize for stride in matrix.strides)
@@ -91,5 +106,5 @@ def _layout(matrix: Values) -> tuple[int, int]:
     return _TRANSPOSED, column_step
 
 
-def _factor(value: Any, size: int) -> int:
-    return _ZERO_AND_ONE[size].ctypes.data + int(value) * size
+def _factor(value: int, size: int) -> int:
+    return _ZERO_AND_ONE[size].ctypes.data + value * size

@@ -12,14 +12,14 @@ import numpy as np
 
 from fastpca._backends.base import Block
 from fastpca._backends.cupy import blas
-from fastpca._backends.cupy.card import exhausted, upload
-from fastpca._backends.cupy.sums import Arithmetic, ProductSum, Scratch, Tally, roots_of, widen
-from fastpca._values.errors import NotFinite
+from fastpca._backends.cupy.memory import download, exhausted, upload
+from fastpca._backends.cupy.slices import SliceSquare
+from fastpca._backends.cupy.squares import add_products, square_for, symmetric, takes_slices
+from fastpca._backends.cupy.sums import Tally, measure, roots_of, widen
+from fastpca._backends.fold import GROWTH, whole_step
 from fastpca._values.moments import Moments, merge, shortened
-from fastpca._values.types import Array, Products, Values
+from fastpca._values.types import Array, Products, Dense
 
-# Cancellation is bounded by this factor, however the data drifts, and stretches number log n.
-_GROWTH = 4
 _QR_ROWS = 1 << 16
 
 
@@ -56,21 +56,21 @@ class VarianceFold:
     def pieces(self, rows: int) -> Iterator[slice]:
         yield slice(0, rows)
 
-    def accumulate(self, values: Values, roots: Values | None) -> None:
-        widen(values, self.device_shift, roots, tally=self.tally)
+    def accumulate(self, values: Dense, roots: Dense | None) -> None:
+        measure(values, self.device_shift, roots, self.tally)
 
     def moments(self) -> Moments:
         self._close_stretch()
         return self.between._replace(form="variance", spread=self.squares + self.between.squares)
 
-    def _follow(self, values: Values, roots: Values | None, weight: float) -> None:
+    def _follow(self, values: Dense, roots: Dense | None, weight: float) -> None:
         """Start a stretch, about the mean of the rows so far and of these."""
         self._close_stretch()
-        widen(values, self.device_shift, roots, tally=self.tally)
+        measure(values, self.device_shift, roots, self.tally)
         seen, total = self.between, self.between.weight + weight
         behind = seen.weight * ((seen.origin - self.shift) + seen.offset)
         self._move_to(self.shift + (behind + self.tally.take()[0]) / total)
-        self._weight_at_next_move = _GROWTH * total
+        self._weight_at_next_move = GROWTH * total
 
     def _move_to(self, shift: Array) -> None:
         self.shift = shift.astype(np.float64)
@@ -89,42 +89,54 @@ class VarianceFold:
 class ScatterFold(VarianceFold):
     def __init__(self, width: int, products: Products, budget: int) -> None:
         super().__init__(width)
-        self._arithmetic, self._budget = Arithmetic.of(products), budget
+        self._products, self._budget = products, budget
 
     def begin(self, block: Block) -> None:
-        if self._arithmetic.dtype == np.float32 and not self._squares_fit_float32(block):
-            self._arithmetic = Arithmetic.of("double")
-        width = self.width
-        cross = self._cross = ProductSum(width, width, self._arithmetic, square=True)
-        self._scratch = Scratch(
-            self._arithmetic.dtype, self._budget, lambda rows: [rows * width, cross.room(rows)]
-        )
+        products = self._products
+        if products != "double" and not takes_slices(self.width) and not self._squares_fit_float32(block):
+            products = "double"
+        self._square = square_for(self.width, products, self._budget)
 
     def pieces(self, rows: int) -> Iterator[slice]:
-        return self._scratch.pieces(rows)
+        return self._square.pieces(rows)
 
-    def accumulate(self, values: Values, roots: Values | None) -> None:
-        out, room = self._scratch.buffers
-        shift = self.device_shift
-        rows = widen(values, shift, roots, out=out, tally=self.tally, summed_by=self._cross)
-        self._cross.add(rows, rows, room)
+    def accumulate(self, values: Dense, roots: Dense | None) -> None:
+        self._square.add(values, self.device_shift, roots, self.tally)
 
     def moments(self) -> Moments:
         moments, drifts = super().moments(), np.array(self.drifts)
-        self._scratch.buffers.clear()
-        between = self.between.spread
-        spread = self._cross.result((np.vstack([between, drifts]), np.vstack([between, -drifts])))
-        # Where a float32 product overflows, so does one of its two squares.
-        if not np.isfinite(spread.diagonal()).all():
-            raise NotFinite
-        np.fill_diagonal(spread, moments.spread)
-        return moments._replace(form="scatter", spread=spread)
+        between, total = self.between.spread, self._square.result()
+        add_products(total, np.vstack([between, drifts]), np.vstack([between, -drifts]))
+        return moments._replace(form="scatter", spread=symmetric(total, moments.spread))
 
     def _squares_fit_float32(self, block: Block) -> bool:
         sample = block.values[:4096]
         widen(sample, self.device_shift, roots_of(block.weights, slice(4096)), tally=self.tally)
         squares = self.tally.take()[1] / len(sample)
         return not ((squares > 1e24) | ((squares > 0) & (squares < 1e-20))).any()
+
+
+class ByteFold:
+    """The scatter of unweighted bytes. Its sums are integers, exact in float64."""
+
+    def __init__(self, width: int, middle: int, budget: int) -> None:
+        self._square, self._tally = SliceSquare(width, 1, budget), Tally(width)
+        self._middle, self._rows = np.full(width, float(middle)), 0
+        self._shift = upload(self._middle)
+
+    def add(self, block: Block) -> None:
+        for piece in self._square.pieces(len(block.values)):
+            self._square.add(block.values[piece], self._shift, None, self._tally)
+        self._rows += len(block.values)
+
+    def moments(self) -> Moments:
+        (sums, squares), total, rows = self._tally.read(), self._square.result(), self._rows
+        step = whole_step(sums, rows)
+        halfway, sums = sums - rows / 2 * step, sums - rows * step
+        add_products(total, np.array([step, halfway]), -np.array([halfway, step]))
+        add_products(total, sums[None], -sums[None] / rows)
+        spread = symmetric(total, (squares - 2 * halfway * step) - sums**2 / rows)
+        return Moments("scatter", rows, float(rows), self._middle + step, sums / rows, spread)
 
 
 class RootFold:
@@ -154,7 +166,7 @@ class RootFold:
         spread = shortened(np.vstack([self._root.get(), self._between.spread]))
         return self._between._replace(spread=spread)
 
-    def _add(self, values: Values, weights: Array | None, piece: slice) -> None:
+    def _add(self, values: Dense, weights: Array | None, piece: slice) -> None:
         shares = np.ones(len(values)) if weights is None else weights[piece]
         roots, weight = upload(np.sqrt(shares)), float(shares.sum())
         origin = values[int(shares.argmax())].get().astype(np.float64)
@@ -163,14 +175,21 @@ class RootFold:
         out = cupy.empty(values.size)
         rows = widen(values, upload(origin), roots, out=out, tally=self._tally)
         sums = self._tally.take()[0]
-        blas.multiply(roots.reshape(-1, 1), upload(-sums[None] / weight), rows, add=True)
+        blas.multiply(roots.reshape(-1, 1), upload(-sums[None] / weight), rows, keep=1)
         root = cupy.concatenate([self._root, rows]) if len(self._root) else rows
         if root.shape[0] > root.shape[1]:
-            with cupyx.errstate(linalg="raise"):
-                # The factor is a view, which would keep all the rows alive.
-                root = cupy.linalg.qr(root, mode="r").copy()
+            root = _triangle(root)
         self._root = root
         self._between = merge(self._between, _point(len(values), weight, origin, sums))
+
+
+def _triangle(rows: Dense) -> Dense:
+    try:
+        with cupyx.errstate(linalg="raise"):
+            # The factor is a view, which would keep all the rows alive.
+            return cupy.linalg.qr(rows, mode="r").copy()
+    except (RuntimeError, np.linalg.LinAlgError):  # cuSOLVER has limits that LAPACK has not.
+        return upload(shortened(download(rows)))
 
 
 def _point(rows: int, weight: float, shift: Array, sums: Array) -> Moments:

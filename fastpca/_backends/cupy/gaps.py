@@ -1,22 +1,28 @@
-"""What `fastpca._matrix.gaps` does, for dense blocks on the device."""
+"""What `fastpca._backends.gaps` does, for dense blocks on the device."""
 
 import cupy
 import numpy as np
 
-from fastpca._backends.cupy.card import lane_count, launch, upload, walk
-from fastpca._values.types import Array, Values
+from fastpca._backends import gaps
+from fastpca._backends.cupy.card import lane_count, launch, walk
+from fastpca._backends.cupy.memory import upload
+from fastpca._backends.cupy.sums import widen
+from fastpca._sources.device import DeviceCsr
+from fastpca._values.types import Array, Dense
 
 _SEARCHED_ENTRIES = 1 << 22
 
 
-def all_finite(values: Values) -> bool:
+def all_finite(values: Dense) -> bool:
     with values.device:
         return bool(cupy.isfinite(values).all())
 
 
-def first_unusable(values: Values, gaps_allowed: bool) -> tuple[int, int, float] | None:
+def first_unusable(values: Dense, gaps_allowed: bool) -> tuple[int, int, float] | None:
     if values.dtype.kind != "f":
         return None
+    if isinstance(values, DeviceCsr):
+        return gaps.first_unusable(values.get(), gaps_allowed)
     height = max(1, _SEARCHED_ENTRIES // values.shape[1])
     with values.device:
         for start in range(0, len(values), height):
@@ -28,27 +34,28 @@ def first_unusable(values: Values, gaps_allowed: bool) -> tuple[int, int, float]
     return None
 
 
-def complete_rows(values: Values) -> Array:
+def complete_rows(values: Dense) -> Array:
     if values.dtype.kind != "f":
         return np.ones(len(values), bool)
     with values.device:
         return ~cupy.isnan(values).any(axis=1).get()
 
 
-def taken(values: Values, kept: Array, axis: int = 0) -> Values:
+def taken(values: Dense, kept: Array, axis: int = 0) -> Dense:
     with values.device:
         places = upload(np.flatnonzero(kept), np.int64)
         return values[:, places] if axis else values[places]
 
 
-def filled(values: Values, means: Array, axis: int = 1) -> Values:
+def filled(values: Dense, means: Array, axis: int = 1) -> Dense:
     if values.dtype.kind != "f":
         return values
     with values.device:
-        return cupy.where(cupy.isnan(values), upload(np.expand_dims(means, 1 - axis)), values)
+        wide = widen(values, cupy.zeros(values.shape[1]), out=cupy.empty(values.size))
+        return cupy.where(cupy.isnan(wide), upload(np.expand_dims(means, 1 - axis)), wide)
 
 
-def observed_sums(values: Values, weights: Array | None) -> Array:
+def observed_sums(values: Dense, weights: Array | None) -> Array:
     width = values.shape[1]
     with values.device:
         lanes = min(lane_count(width), len(values))

@@ -1,183 +1,145 @@
 """The kernel set. Each method works on the device that holds its blocks, on the current stream."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache, reduce
 from itertools import chain
-from typing import Any
+from typing import TypeVar
 
 import cupy
-import cupyx
 import numpy as np
 
-from fastpca._backends.base import Block, Panel, Projector
-from fastpca._backends.cupy import blas, gaps
-from fastpca._backends.cupy.card import exhausted, upload
-from fastpca._backends.cupy.feed import Feed
-from fastpca._backends.cupy.folds import RootFold, ScatterFold, VarianceFold
-from fastpca._backends.cupy.sums import Arithmetic, ProductSum, Scratch, Tally, roots_of, widen
-from fastpca._backends.device import DeviceKernels
-from fastpca._sources.base import Part
+from fastpca._backends.base import Block, Kernels, Panel, Projector
+from fastpca._backends.cupy import blas, gaps, sparse
+from fastpca._backends.cupy.algebra import CupyAlgebra
+from fastpca._backends.cupy.card import launch
+from fastpca._backends.cupy.folds import ByteFold, RootFold, ScatterFold, VarianceFold
+from fastpca._backends.cupy.memory import Scratch, download, upload, working_budget
+from fastpca._backends.cupy.squares import square_for, symmetric, takes_slices
+from fastpca._backends.cupy.sums import ProductSum, Tally, roots_of, widen
+from fastpca._sources.device import DeviceCsr, is_on_device
 from fastpca._values.description import Description
 from fastpca._values.model import Affine
-from fastpca._values.moments import Form, Moments
-from fastpca._values.types import Array, Products, Values
+from fastpca._values.moments import Form, Moments, merge
+from fastpca._values.types import Array, Dense, DType, Products, Values
 
-EIGH_SIZES = range(128, 16_385)
-"""Smaller matrices are solved sooner on the host, and cuSOLVER fails on much larger ones."""
+_Rows = TypeVar("_Rows", Block, Panel)
 
 
-class CupyKernels(DeviceKernels):
-    def __init__(
-        self, data: Description, threads: int = 1, keeps: bool = False, eigen_size: int = 0
-    ) -> None:
-        """`eigen_size` is that of the matrix to solve, if this process's GPU may be used for it."""
-        self._feed = Feed(data, threads, keeps)
-        self.truncates = eigen_size not in EIGH_SIZES
-
-    @property
-    def gaps(self) -> Any:
-        return gaps
-
-    def rows(self, part: Part, height: int, copied: bool) -> Iterator[Values]:
-        return self._feed.rows(part, height, copied)
-
-    def columns(self, part: Part, height: int) -> Iterator[Values]:
-        return self._feed.columns(part, height)
-
-    def empty(self, rows: int, width: int, dtype: np.dtype[Any], beside: Values | None) -> Values:
-        with cupy.cuda.Device() if beside is None else beside.device:
-            return cupy.empty((rows, width), dtype)
+class CupyKernels(Kernels):
+    def __init__(self, data: Description) -> None:
+        self._data, self.algebra = data, CupyAlgebra(data)
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")
     def moments(
         self, blocks: Iterable[Block], width: int, form: Form, products: Products, extremes: bool
     ) -> Moments:
-        with _on_their_device(blocks) as ready:
-            if ready is None:
-                return Moments.empty(form, width)
-            fold: RootFold | VarianceFold
-            if form == "root":
-                fold = RootFold(width, self._feed.budget())
-            elif form == "scatter":
-                fold = ScatterFold(width, products, self._feed.budget())
-            else:
-                fold = VarianceFold(width)
-            low, high = np.full(width, np.inf), np.full(width, -np.inf)
-            for block in ready:
-                fold.add(block)
-                if extremes:
-                    _, _, least, greatest = gaps.observed_sums(block.values, None)
-                    low, high = np.minimum(low, least), np.maximum(high, greatest)
-            return fold.moments()._replace(low=low, high=high) if extremes else fold.moments()
-
-    def normal_product(self, blocks: Iterable[Block], shift: Array, basis: Array) -> Array:
-        with _on_their_device(blocks) as ready:
-            if ready is None:
-                return np.zeros(basis.shape)
-            (width, count), arithmetic = basis.shape, _arithmetic_for(basis)
-            total = ProductSum(width, count, arithmetic, square=False)
-            shift, basis = upload(shift), upload(basis, arithmetic.dtype)
-            scratch = self._scratch(
-                arithmetic.dtype, lambda rows: [rows * width, rows * count, total.room(rows)]
-            )
+        low, high = np.full(width, np.inf), np.full(width, -np.inf)
+        stored = sparse.SparseFold(width, form)
+        folds: dict[str, ByteFold | RootFold | VarianceFold] = {}
+        with self._beside(blocks) as (ready, budget):
             for values, weights in ready:
+                is_sparse = isinstance(values, DeviceCsr)
+                if is_sparse and not extremes and stored.took(values):
+                    continue
+                # An iterator's blocks may differ in type, so each kind has a fold of its own.
+                for rows in sparse.densified(values, budget) if is_sparse else [values]:
+                    exact = form == "scatter" and rows.itemsize == 1 and weights is None
+                    kind = rows.dtype.kind if exact and takes_slices(width) else ""
+                    if kind not in folds:
+                        folds[kind] = _fold(width, form, products, kind, budget)
+                    folds[kind].add(Block(rows, weights))
+                    if extremes:
+                        _, _, least, greatest = gaps.observed_sums(rows, None)
+                        low, high = np.minimum(low, least), np.maximum(high, greatest)
+            each = (fold.moments() for fold in (*folds.values(), stored))
+            moments = reduce(merge, each, Moments.empty(form, width))
+        if not moments.rows:
+            return Moments.empty(form, width)
+        return moments._replace(low=low, high=high) if extremes else moments
+
+    def normal_product(self, blocks: Iterable[Block], shift: Array, basis: Dense) -> Dense:
+        (width, count), dtype, stays = basis.shape, basis.dtype, is_on_device(basis)
+        with self._beside(blocks) as (ready, budget):
+            shift, basis = upload(shift), basis if stays else upload(basis, dtype)
+            total, stored = ProductSum(width, count, dtype, square=False), None
+            scratch = Scratch(dtype, budget, lambda rows: [rows * width, rows * count, total.room(rows)])
+            for values, weights in ready:
+                if isinstance(values, DeviceCsr):
+                    stored = cupy.zeros((width, count)) if stored is None else stored
+                    wide = basis.astype(np.float64, copy=False)
+                    sparse.add_normal_product(values, shift, wide, stored, budget)
+                    continue
                 for piece in scratch.pieces(len(values)):
                     out, _, room = scratch.buffers
                     roots = roots_of(weights, piece)
                     rows = widen(values[piece], shift, roots, out=out, summed_by=total)
                     scores = blas.multiply(rows, basis, scratch.matrix(1, len(rows), count))
                     total.add(rows, scores, room)
-            return total.result()
+            product = total.result() if stored is None else total.result() + stored
+            return product if stays else download(product)
 
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
-        with _on_their_device(panels) as ready:
-            if ready is None:
-                return np.zeros((rows, rows))
-            arithmetic, tally = Arithmetic.of(products), Tally(rows)
-            total = ProductSum(rows, rows, arithmetic, square=True)
-            scratch = self._scratch(
-                arithmetic.dtype, lambda count: [count * rows, total.room(count)]
-            )
+        with self._beside(panels) as (ready, budget):
+            square, tally = square_for(rows, products, budget), Tally(rows)
             for values, shifts, weights in ready:
-                for piece in scratch.pieces(len(values)):
-                    out, room = scratch.buffers
-                    shift, roots = upload(shifts[piece, None]), roots_of(weights, piece)
-                    part = widen(values[piece], shift, roots, out=out, tally=tally, summed_by=total)
-                    total.add(part, part, room)
-            gram = total.result()
-            np.fill_diagonal(gram, tally.read()[1])
-            return gram
+                shift, roots = upload(shifts[:, None]), roots_of(weights, slice(None))
+                for piece in square.pieces(len(values)):
+                    square.add(values[piece], shift[piece], None if roots is None else roots[piece], tally)
+            return symmetric(square.result(), tally.read()[1])
 
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
-        (rows, count), pieces = mixes.shape, [np.zeros((0, mixes.shape[1]))]
-        with _on_their_device(panels) as ready:
-            if ready is None:
-                return pieces[0]
-            dtype = _arithmetic_for(mixes).dtype
-            mixes = upload(mixes, dtype)
-            scratch = self._scratch(dtype, lambda height: [height * rows, height * count])
+        (rows, count), results = mixes.shape, [np.zeros((0, mixes.shape[1]))]
+        with self._beside(panels) as (ready, budget):
+            scratch = Scratch(mixes.dtype, budget, lambda height: [height * rows, height * count])
+            mixes = upload(mixes, mixes.dtype)
             for values, shifts, _ in ready:
                 for piece in scratch.pieces(len(values)):
                     part = widen(values[piece], upload(shifts[piece, None]), out=scratch.buffers[0])
-                    mixed = blas.multiply(part, mixes, scratch.matrix(1, len(part), count))
-                    pieces.append(mixed.get())
-        return np.concatenate(pieces)
+                    results.append(blas.multiply(part, mixes, scratch.matrix(1, len(part), count)).get())
+        return np.concatenate(results)
 
-    def projector(self, affine: Affine, dtype: np.dtype[Any]) -> Projector:
-        """The rows of the output may be on the host or on the device."""
-        (width, count), work = affine.matrix.shape, affine.matrix.dtype
-        prepared: list[Any] = []
+    def projector(self, affine: Affine, dtype: DType) -> Projector:
+        for_dense = cache(lambda: self._dense_projector(affine))
+        wide = cache(lambda: affine.matrix.astype(np.float64))
+        for_sparse = cache(lambda: (upload(wide()), upload(affine.bias - affine.shift @ wide())))
 
-        def project(values: Values, out: Values | None) -> Values:
-            with values.device:
-                out = cupy.empty((len(values), count), dtype) if out is None else out
-                if not prepared:
-                    prepared.extend([upload(affine.shift), upload(affine.matrix, work)])
-                    prepared.append(upload(affine.bias, work))
-                    prepared.append(self._scratch(work, lambda rows: [rows * width, rows * count]))
-                shift, matrix, bias, scratch = prepared
-                for piece in scratch.pieces(len(values)):
-                    rows = widen(values[piece], shift, out=scratch.buffers[0])
-                    scores = blas.multiply(rows, matrix, scratch.matrix(1, len(rows), count))
-                    if isinstance(out, np.ndarray):
-                        scores += bias
-                        out[piece] = scores.get()
-                    else:
-                        cupy.add(scores, bias, out=out[piece])
+        def project(values: Values, out: Dense | None) -> Dense:
+            with self.algebra.active(beside=values):
+                out = cupy.empty((values.shape[0], len(affine.bias)), dtype) if out is None else out
+                if isinstance(values, DeviceCsr):
+                    return sparse.times(values, *for_sparse(), out)
+                for_dense()(values, out)
             return out
 
         return project
 
-    def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
-        if not self.truncates:
-            try:
-                # Outside this block, cuSOLVER's failures are silent.
-                with cupyx.errstate(linalg="raise"):
-                    values, vectors = cupy.linalg.eigh(upload(matrix), UPLO="U")
-                values, vectors = values.get()[::-1][:count], vectors.T[-count:].get()[::-1]
-                if np.isfinite(values).all() and np.isfinite(vectors).all():
-                    return values, vectors
-            except (MemoryError, np.linalg.LinAlgError):
-                pass  # The host has room for the matrix, and a second opinion.
-        return super().eigenpairs(matrix, count)
+    def _dense_projector(self, affine: Affine) -> Callable[[Dense, Dense], None]:
+        (width, count), work = affine.matrix.shape, affine.matrix.dtype
+        shift, matrix, bias = upload(affine.shift), upload(affine.matrix, work), upload(affine.bias)
+        scratch = Scratch(work, working_budget(self._data), lambda rows: [rows * width, rows * count])
 
-    def _scratch(self, dtype: Any, sizes: Any) -> Scratch:
-        return Scratch(dtype, self._feed.budget(), sizes)
+        def project(values: Dense, out: Dense) -> None:
+            for piece in scratch.pieces(len(values)):
+                rows = widen(values[piece], shift, out=scratch.buffers[0])
+                scores = blas.multiply(rows, matrix, scratch.matrix(1, len(rows), count))
+                arguments = (scores, scores.size, count, bias, out[piece])
+                launch("add_bias", scores.size, *arguments, given=work, work=out.dtype)
+
+        return project
+
+    @contextmanager
+    def _beside(self, blocks: Iterable[_Rows]) -> Iterator[tuple[Iterator[_Rows], int]]:
+        """Make the first block's device current, and give all the blocks and a working budget."""
+        blocks = iter(blocks)
+        first = next(blocks, None)
+        with self.algebra.active(beside=None if first is None else first.values):
+            yield chain([] if first is None else [first], blocks), working_budget(self._data)
 
 
-def _arithmetic_for(matrix: Array) -> Arithmetic:
-    return Arithmetic.of("single" if matrix.dtype == np.float32 else "double")
-
-
-@contextmanager
-def _on_their_device(blocks: Iterable[Any]) -> Iterator[Iterator[Any] | None]:
-    """Make the first block's device current, and give all the blocks, or None if there are none."""
-    blocks = iter(blocks)
-    try:
-        if (first := next(blocks, None)) is None:
-            yield None
-        else:
-            with first.values.device:
-                yield chain([first], blocks)
-    except cupy.cuda.memory.OutOfMemoryError as error:
-        raise exhausted() from error
+def _fold(width: int, form: Form, products: Products, byte_kind: str, budget: int) -> ByteFold | RootFold | VarianceFold:
+    if byte_kind:
+        return ByteFold(width, 128 if byte_kind == "u" else 0, budget)
+    if form == "root":
+        return RootFold(width, budget)
+    return ScatterFold(width, products, budget) if form == "scatter" else VarianceFold(width)

@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 
 from fastpca._backends.base import Block
+from fastpca._backends.cupy.rates import EIGH_SIZES
 from fastpca._sources.array import ArrayPart
 from fastpca._values.description import Description
 
@@ -49,14 +50,16 @@ def obstacle() -> str | None:
 
 def _trial_error() -> float:
     """Fit a tiny matrix through the copies, the kernels, cuBLAS and cuSOLVER."""
-    from fastpca._backends.cupy.kernels import EIGH_SIZES, CupyKernels
+    from fastpca._backends.cupy.kernels import CupyKernels
+    from fastpca._backends.cupy.loader import CupyLoader
 
     rows, width = 300, EIGH_SIZES.start
     matrix = np.random.default_rng(0).normal(100, 1, (rows, width)).astype(np.float32)
-    kernels = CupyKernels(Description(rows, width, matrix.dtype, "memory"), eigen_size=width)
-    blocks = map(Block, kernels.rows(ArrayPart(matrix), height=64, copied=False))
+    data = Description(rows, width, matrix.dtype, "memory")
+    kernels, loader = CupyKernels(data), CupyLoader(data, threads=1)
+    blocks = map(Block, loader.rows(ArrayPart(matrix), height=64, edited=False))
     scatter = kernels.moments(blocks, width, "scatter", "double", extremes=False).spread
-    values, vectors = kernels.eigenpairs(scatter, 3)
+    values, vectors = kernels.algebra.eigenpairs(kernels.algebra.place(scatter), 3)
 
     expected = np.cov(matrix.T, dtype=np.float64) * (rows - 1)
     residuals = vectors @ expected - values[:, None] * vectors

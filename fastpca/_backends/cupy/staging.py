@@ -1,33 +1,68 @@
-"""Streams host blocks to the device through three pinned buffers, in the blocks' own dtype.
+"""Streams host blocks to the device through pinned buffers, in the blocks' own dtype, and back.
 
 While the device works on one block, the next crosses the bus and threads pack the one after.
 Every CUDA call is made in the caller's thread.
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain, cycle
-from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
 from scipy import sparse
 
-from fastpca._backends.cupy.card import free_bytes, is_by_column, shrinking
+from fastpca._backends.cupy.card import is_by_column
+from fastpca._backends.cupy.memory import available, download, is_pinned, pinned, shrinking
 from fastpca._sources.array import row_range
 from fastpca._sources.base import even_ranges
 from fastpca._sources.device import DeviceCsr
-from fastpca._values.types import Array, Values
+from fastpca._values.types import Array, Dense, DType, Values
 
 _SLOTS = 3
 _ALIGNMENT = 256
 _BYTES_PER_THREAD = 1 << 21
 
 
-def staged(blocks: Iterator[Values], height: int, threads: int) -> Iterator[Values]:
-    """Yield blocks of up to `height` rows on the device, each valid until the next is asked for."""
+class _Copiers(ThreadPoolExecutor):
+    """One thread cannot fill or empty pinned memory as fast as the bus can."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self._count = threads
+
+    def copy(self, target: Array, source: Array) -> list[Future[None]]:
+        spans = even_ranges(len(source), min(self._count, source.nbytes // _BYTES_PER_THREAD))
+        return [self.submit(np.copyto, target[a:b], source[a:b], "same_kind") for a, b in spans]
+
+
+def _finish(jobs: list[Future[None]]) -> None:
+    for job in jobs:
+        job.result()
+
+
+@contextmanager
+def delivering(threads: int) -> Iterator[Callable[[Dense, Array], None]]:
+    """Give a function that starts to copy a result to the host. All are there by the end."""
+    underway: deque[list[Future[None]]] = deque()
+
+    def deliver(result: Dense, target: Array) -> None:
+        if len(underway) == _SLOTS:
+            _finish(underway.popleft())
+        underway.append(copiers.copy(target, download(result)))
+
+    with _Copiers(threads) as copiers:
+        yield deliver
+        _finish(list(chain(*underway)))
+
+
+def staged(blocks: Iterator[Values], height: int, threads: int, fleeting: bool = False) -> Iterator[Values]:
+    """Yield blocks of up to `height` rows on the device, each valid until the next is asked for.
+
+    The same holds for `fleeting` blocks on the host.
+    """
     if (first := next(blocks, None)) is None:
         return
     least = 16 * first.shape[1] + 4 * _ALIGNMENT  # Any one row fits.
@@ -35,7 +70,7 @@ def staged(blocks: Iterator[Values], height: int, threads: int) -> Iterator[Valu
     if first.shape[0] < height:
         wanted = sum(each.nbytes for each in _arrays(first)) * height // first.shape[0] + least
     # The rest of the memory is for sums, scratch and the copies that gaps call for.
-    size = max(least, min(wanted, free_bytes() // 24))
+    size = max(least, available(24 * wanted) // 24)
     slots, size = shrinking(lambda size: [_Slot(size) for _ in range(_SLOTS)], size, least)
     pieces = (piece for block in chain([first], blocks) for piece in _cut(block, size))
     del first
@@ -43,14 +78,16 @@ def staged(blocks: Iterator[Values], height: int, threads: int) -> Iterator[Valu
     copying, computing = cupy.cuda.Stream(non_blocking=True), cupy.cuda.get_current_stream()
     underway: deque[_Slot] = deque()
     try:
-        with ThreadPoolExecutor(threads) as pool:
+        with _Copiers(threads) as copiers:
             for piece, slot in zip(pieces, cycle(slots)):
-                slot.pack(piece, pool, threads)
+                slot.pack(piece, copiers, fleeting)
                 if underway:
                     underway[-1].send(copying)
                 underway.append(slot)
                 if len(underway) == _SLOTS:
                     yield from underway.popleft().lend(computing)
+                if fleeting:
+                    _finish(slot.packing)
             underway[-1].send(copying)
             for slot in underway:
                 yield from slot.lend(computing)
@@ -61,48 +98,49 @@ def staged(blocks: Iterator[Values], height: int, threads: int) -> Iterator[Valu
 
 class _Slot:
     def __init__(self, size: int) -> None:
-        self._device, self._pinned = cupy.empty(size, np.uint8), cupyx.empty_pinned(size, np.uint8)
+        self._device = cupy.empty(size, np.uint8)
+        self._buffer: Array | None = None
+        self._sends: list[tuple[Dense, Array]] = []
         self._copied = cupy.cuda.Event(disable_timing=True)
         # Work already on the caller's stream may still be using what the pool handed out.
         self._consumed = cupy.cuda.Event(disable_timing=True)
         self._consumed.record(cupy.cuda.get_current_stream())
-        self._packing: list[Future[None]] = []
+        self.packing: list[Future[None]] = []
 
-    def pack(self, block: Values, pool: ThreadPoolExecutor, threads: int) -> None:
+    def pack(self, block: Values, copiers: _Copiers, fleeting: bool) -> None:
         self._copied.synchronize()
-        self._used, self._packing, copies = 0, [], []
+        self.packing, self._sends, used, copies = [], [], 0, []
         for array in _arrays(block):
             dtype = _device_dtype(array.dtype)
-            span = slice(self._used, self._used + array.size * dtype.itemsize)
-            self._used = _aligned(span.stop)
+            span = slice(used, used + array.size * dtype.itemsize)
+            used = _aligned(span.stop)
             if not array.size:
                 copies.append(cupy.empty(0, dtype))
                 continue
             copies.append(self._device[span].view(dtype).reshape(array.shape))
-            pinned = self._pinned[span].view(dtype).reshape(array.shape)
-            # One thread cannot fill pinned memory as fast as the bus empties it.
-            for rows in even_ranges(len(array), min(threads, array.nbytes // _BYTES_PER_THREAD)):
-                self._packing.append(pool.submit(_copy, pinned[slice(*rows)], array[slice(*rows)]))
+            source = np.asarray(array)
+            if fleeting or not (array.flags.c_contiguous and array.dtype == dtype and is_pinned(array)):
+                if self._buffer is None:
+                    self._buffer = pinned(self._device.shape, np.uint8)
+                source = self._buffer[span].view(dtype).reshape(array.shape)
+                self.packing += copiers.copy(source, array)
+            self._sends.append((copies[-1], source))
         if sparse.issparse(block):
             self._block = DeviceCsr(copies[0], copies[1], copies[2], block.shape[1])
         else:
             self._block = copies[0].T if is_by_column(block) else copies[0]
 
-    def send(self, copying: Any) -> None:
-        for job in self._packing:
-            job.result()
+    def send(self, copying: cupy.cuda.Stream) -> None:
+        _finish(self.packing)
         copying.wait_event(self._consumed)
-        self._device[: self._used].set(self._pinned[: self._used], stream=copying)
+        for target, source in self._sends:
+            target.set(source, stream=copying)
         self._copied.record(copying)
 
-    def lend(self, computing: Any) -> Iterator[Values]:
+    def lend(self, computing: cupy.cuda.Stream) -> Iterator[Values]:
         computing.wait_event(self._copied)
         yield self._block
         self._consumed.record(computing)
-
-
-def _copy(target: Array, source: Array) -> None:
-    np.copyto(target, source, casting="same_kind")
 
 
 def _arrays(block: Values) -> list[Array]:
@@ -111,7 +149,7 @@ def _arrays(block: Values) -> list[Array]:
     return [block.T if is_by_column(block) else block]
 
 
-def _device_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def _device_dtype(dtype: DType) -> DType:
     """A GPU has one byte order, and nothing longer than float64."""
     return np.dtype(f"{dtype.kind}{min(dtype.itemsize, 8)}")
 

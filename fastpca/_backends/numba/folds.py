@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._backends.base import Block
-from fastpca._backends.fold import Fold, fits_float32
+from fastpca._backends.fold import Fold, fits_float32, whole_step
 from fastpca._backends.numba import amx, csr, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
@@ -109,6 +109,5 @@ class ByteFold(FloatFold):
 
     def moments(self) -> Moments:
         self.squares[:] = self.cross().diagonal()[: self.width]
-        # A move by whole numbers is exact too, and leaves nothing large to cancel.
-        self.move_to(self.shift + np.rint(self.sums / self.weight))
+        self.move_to(self.shift + whole_step(self.sums, self.weight))
         return super().moments()

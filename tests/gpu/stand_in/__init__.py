@@ -19,8 +19,13 @@ _PROCESSORS, _THREADS, _DOUBLE_RATIO = 16, 39, 87
 
 
 def _attribute(attribute, device):
-    ratio = machine.cards[device].double_ratio
-    return {_PROCESSORS: 2, _THREADS: 512, _DOUBLE_RATIO: ratio}[attribute]
+    card = machine.cards[device]  # Few threads each, since they run one after another.
+    return {_PROCESSORS: card.processors, _THREADS: 8, _DOUBLE_RATIO: card.double_ratio}[attribute]
+
+
+def _free_and_total():
+    card = machine.card()
+    return max(0, card.total - card.used - card.pooled), card.total
 
 
 def _picked(module, names):
@@ -36,7 +41,10 @@ CONTENTS = {
         "get_default_memory_pool": machine.MemoryPool,
     },
     "cupy.linalg": _picked(arrays, "eigh qr cholesky"),
-    "cupy.cuda": _picked(machine, "Device Stream Event get_current_stream"),
+    "cupy.cuda": {
+        **_picked(machine, "Device Stream Event get_current_stream"),
+        "get_allocator": lambda: machine.Memory if machine.card().pooled else machine.MemoryPool.malloc,
+    },
     "cupy.cuda.cublas": _picked(cublas, "gemmEx gemmStridedBatchedEx dsyrk ssyrk"),
     "cupy.cuda.device": _picked(cublas, "get_cublas_handle"),
     "cupy.cuda.memory": _picked(machine, "OutOfMemoryError"),
@@ -52,7 +60,9 @@ CONTENTS = {
         "hostRegister": lambda address, size, flags: None,
         "hostUnregister": lambda address: None,
         "getDeviceCount": lambda: len(machine.cards),
-        "memGetInfo": lambda: (machine.card().total - machine.card().used, machine.card().total),
+        "memGetInfo": _free_and_total,
+        "memoryTypeHost": 1,
+        "pointerGetAttributes": machine.pointerGetAttributes,
     },
     "cupyx": {"empty_pinned": machine.empty_pinned, "errstate": arrays.errstate},
     "cupyx.scipy": {},

@@ -38,15 +38,30 @@ def operand(value):
     return value
 
 
+def _flushed(value):
+    """CuPy's own kernels read tiny float32 values as zero."""
+    value = operand(value)
+    if getattr(value, "dtype", None) == np.float32:
+        return np.where(np.abs(value) < np.finfo(np.float32).tiny, np.float32(0), value)
+    return value
+
+
 def elementwise(function):
     def apply(*arguments, out=None):
         with np.errstate(all="ignore"):
             if out is None:
-                return placed(np.asarray(function(*map(operand, arguments))))
-            function(*map(operand, arguments), out=operand(out))
+                return placed(np.asarray(function(*map(_flushed, arguments))))
+            function(*map(_flushed, arguments), out=operand(out))
         return out
 
     return apply
+
+
+def _in_place(function):
+    return lambda self, other: elementwise(function)(self, other, out=self)
+
+
+_ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide)
 
 
 def _reduction(name):
@@ -70,10 +85,15 @@ class ndarray:
         for name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags")
     )
     any, all, sum, mean, min, max = map(_reduction, ("any", "all", "sum", "mean", "min", "max"))
-    __invert__, __sub__, __matmul__ = map(elementwise, (np.invert, np.subtract, np.matmul))
+    __invert__, __matmul__ = map(elementwise, (np.invert, np.matmul))
+    __add__, __sub__, __mul__, __truediv__ = map(elementwise, _ARITHMETIC)
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, _ARITHMETIC)
 
-    def __iadd__(self, other):
-        return elementwise(np.add)(self, other, out=self)
+    def __setitem__(self, key, value):
+        operand(self)[key] = operand(value)
+
+    def diagonal(self):
+        return ndarray(self._values.diagonal(), self._memory)
 
     @property
     def device(self):
@@ -135,16 +155,20 @@ class ndarray:
         by_column = order == "F" or (order in "AK" and self.flags.f_contiguous)
         return placed(operand(self), "F" if by_column else "C")
 
-    def astype(self, dtype, copy=True):
+    def astype(self, dtype, order="K", copy=True):
         if dtype == self.dtype and not copy:
             return self
-        return placed(operand(self).astype(dtype), "F" if self.flags.f_contiguous else "C")
+        return placed(operand(self).astype(dtype), "F" if order == "K" and self.flags.f_contiguous else "C")
 
-    def get(self):
+    def get(self, out=None):
         counts["syncs"] += 1
         counts["downloaded"] += self.nbytes
         with self.device:
-            return np.array(operand(self), order="C")
+            if out is None:
+                return np.array(operand(self), order="C")
+            assert (out.shape, out.dtype) == (self.shape, self.dtype)
+            out[...] = operand(self)
+            return out
 
     def set(self, arr, stream=None):
         if type(arr) is not np.ndarray or arr.dtype != self.dtype:

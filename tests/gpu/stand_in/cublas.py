@@ -7,9 +7,10 @@ import numpy as np
 from tests.gpu.stand_in.arrays import host_scalar
 from tests.gpu.stand_in.machine import Memory, counts, get_current_stream, state
 
-_TYPES = {0: np.dtype(np.float32), 1: np.dtype(np.float64)}
-_COMPUTE = {68: 0, 77: 0, 70: 1}
-_TF32 = 77
+_TYPES = {0: np.dtype("f4"), 1: np.dtype("f8"), 3: np.dtype("i1"), 10: np.dtype("i4")}
+_COMPUTE = {68: (0, 0), 70: (1, 1), 72: (3, 10)}
+"""The types of the operands and of the result that each arithmetic takes."""
+_INTEGERS = 72
 
 
 def get_cublas_handle():
@@ -30,8 +31,8 @@ def _matrices(address, dtype, transposed, rows, columns, step, stride=0, count=1
 
 
 def _product(a, b, compute):
-    if compute == _TF32:  # The worst that hardware does is to cut the extra bits off.
-        a, b = ((x.view(np.uint32) & 0xFFFFE000).view(np.float32) for x in (a, b))
+    if compute == _INTEGERS:
+        return a.astype(np.float64) @ b.astype(np.float64)
     with np.errstate(all="ignore"):
         if compute != 70 and a.shape[-2] * b.shape[-1] <= 16:  # A GPU adds one term after another.
             return (a[..., None] * b[:, None]).cumsum(axis=-2)[..., -1, :]
@@ -43,15 +44,21 @@ def gemmStridedBatchedEx(
     beta, C, Ctype, ldc, strideC, batchCount, computeType, algo,
 ):  # fmt: skip
     assert handle == get_cublas_handle()
-    assert Atype == Btype == Ctype == _COMPUTE[computeType]
+    assert Atype == Btype
+    assert (Atype, Ctype) == _COMPUTE[computeType]
+    if computeType == _INTEGERS:
+        # The manual asks for multiples of 4, and of 16 with this layout for tensor cores.
+        assert (transa, transb) == (1, 0)
+        assert not any(n % 16 for n in (m, k, A, lda, strideA, B, ldb, strideB, C, 4 * ldc))
+        assert k * 128**2 < 2**31, "the sums could overflow"
     assert algo == -1
     assert batchCount == 1 or strideC >= ldc * n, "the outputs overlap"
     counts[f"gemm {computeType}"] += 1
-    dtype = _TYPES[Atype]
-    alpha, beta = host_scalar(alpha, dtype), host_scalar(beta, dtype)
+    dtype, wide = _TYPES[Atype], _TYPES[Ctype]
+    alpha, beta = host_scalar(alpha, wide), host_scalar(beta, wide)
     a = _matrices(A, dtype, transa, m, k, lda, strideA, batchCount)
     b = _matrices(B, dtype, transb, k, n, ldb, strideB, batchCount)
-    c = _matrices(C, dtype, 0, m, n, ldc, strideC, batchCount)
+    c = _matrices(C, wide, 0, m, n, ldc, strideC, batchCount)
     assert not any(np.may_share_memory(each, c) for each in (a, b))
 
     def work():

@@ -17,6 +17,14 @@ _PRELUDE = """
 #define __device__
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 template <typename T> void atomicAdd(T* place, T value) { *place += value; }
+template <typename T> void atomicMax(T* place, T value) { if (value > *place) *place = value; }
+template <typename T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
+static unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+    const unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+    return result;
+}
 """
 _LAUNCHER = """
 extern "C" void launch_{name}(long long blocks, long long threads, {parameters}) {{
@@ -27,7 +35,7 @@ extern "C" void launch_{name}(long long blocks, long long threads, {parameters})
 """
 _SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\((.*?)\) \{', re.DOTALL)
 _POINTEES = {
-    "Half": "f2", "float": "f4", "double": "f8", "Index": "i8", "int": "i4 i8",
+    "Half": "f2", "float": "f4", "double": "f8", "Index": "i8", "int": "i4 i8", "signed": "i1",
     "signed char": "i1", "signed short": "i2", "signed int": "i4", "signed long long": "i8",
     "unsigned char": "u1 b1", "unsigned short": "u2", "unsigned int": "u4",
     "unsigned long long": "u8",
@@ -46,7 +54,7 @@ def _library(code):
     ]
     with TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
-        command = ["g++", "-O1", "-shared", "-fPIC", "-nostdlib", "-xc++", "-", "-o", path]
+        command = ["g++", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-nostdlib", "-xc++", "-", "-o", path]
         subprocess.run(command, input="".join([_PRELUDE, code, *launchers]), text=True, check=True)
         return ctypes.CDLL(str(path))
 

@@ -7,6 +7,7 @@ New memory holds NaN, lies between guards that are checked, and counts against a
 import threading
 import weakref
 from collections import Counter, deque
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -32,7 +33,9 @@ class Card:
         self.total = 1 << 30
         self.hidden = 0
         """Taken by someone else after the free memory was asked for."""
-        self.double_ratio = 2
+        self.double_ratio, self.processors = 2, 132
+        self.pooled = 0
+        """Held by another allocator, which would hand it out, though CUDA counts it as taken."""
         self.stream = Stream()
 
 
@@ -147,6 +150,10 @@ def get_current_stream():
 
 
 class MemoryPool:
+    @staticmethod
+    def malloc(size):
+        return Memory(size)
+
     def free_bytes(self):
         return 0
 
@@ -177,8 +184,16 @@ def empty_pinned(shape, dtype=float):
     return array
 
 
+def _is_pinned_address(address):
+    return any(0 <= address - each.ctypes.data < each.nbytes for each in list(_pinned.values()))
+
+
 def is_pinned(array):
-    return id(array if array.base is None else array.base) in _pinned
+    return _is_pinned_address(array.ctypes.data)
+
+
+def pointerGetAttributes(address):
+    return SimpleNamespace(type=int(_is_pinned_address(address)))
 
 
 cards = [Card(), Card()]

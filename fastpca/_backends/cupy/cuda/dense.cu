@@ -1,31 +1,4 @@
-// Compiled once for each pair of types: INPUT, as the data is stored, and WORK, of the products.
-//
-// No kernel uses headers, shared memory or barriers, so the tests can run this file on a CPU.
-// Scalars are all 64 bits wide, since CuPy checks no arguments. Steps are counted in entries.
-
-typedef long long Index;
-struct Half { unsigned short bits; };
-union Single { float value; unsigned bits; };
-
-template <typename T> __device__ inline double widened(T entry) { return (double)entry; }
-
-__device__ inline double widened(Half entry) {
-    unsigned exponent = entry.bits >> 10 & 31, fraction = entry.bits & 1023;
-    Single size;
-    size.bits = (exponent == 31 ? 255 : exponent + 112) << 23 | fraction << 13;
-    if (exponent == 0) size.value = fraction * (1.0f / 16777216);
-    return entry.bits >> 15 ? -size.value : size.value;
-}
-
-// Tensor cores may cut bits off, which would bias every product. Rounding first leaves them none.
-__device__ inline float nearest_tf32(float value) {
-    Single rounded;
-    rounded.value = value;
-    rounded.bits = (rounded.bits + 0x1000u) & 0xffffe000u;
-    return rounded.value;
-}
-
-__device__ inline Index thread_number() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
+// Kernels on dense blocks of any layout, and on the sums of their products.
 
 // A thread takes every `lanes`-th row of one column, and neighbours read neighbouring entries.
 struct Walk {
@@ -35,13 +8,25 @@ struct Walk {
           column(by_column ? thread / lanes : thread % width) {}
 };
 
-// Shifts, weighs, widens and sums a block in one read. `roots`, `gains`, `out` and `tally` may be
-// null. `out` is contiguous, in the block's own order; `tally` is lanes x (sums, squares) x width.
+__device__ inline double larger(double peak, double value) {
+    const double size = value < 0 ? -value : value;
+    return size > peak ? size : peak;
+}
+
+// Sizes are ordered as their bits are.
+__device__ inline void raise_peak(double* peak, double size) {
+    Double raised;
+    raised.value = size;
+    atomicMax((Bits*)peak, raised.bits);
+}
+
+// Shifts, weighs, widens and sums a block in one read. Pointers after `shift` may be null. `out`
+// is contiguous, in the block's own order; `tally` is lanes x (sums, squares) x width.
 extern "C" __global__ void widen(
     const INPUT* __restrict__ block, Index row_step, Index column_step, Index rows, Index width,
     Index lanes, Index by_column, const double* __restrict__ shift, Index shift_by_row,
     const double* __restrict__ roots, const double* __restrict__ gains, Index first_run,
-    Index run_bits, Index to_tf32, WORK* __restrict__ out, double* __restrict__ tally
+    Index run_bits, WORK* __restrict__ out, double* __restrict__ tally, double* __restrict__ peaks
 ) {
     if (thread_number() >= lanes * width) return;
     const Walk walk(thread_number(), width, lanes, by_column);
@@ -50,15 +35,16 @@ extern "C" __global__ void widen(
     Index row = walk.lane;
     Index place = by_column ? walk.column * rows + row : row * width + walk.column;
     block += row * row_step + walk.column * column_step;
-    double sum = 0, squares = 0, some_squares = 0;
+    double sum = 0, squares = 0, some_squares = 0, peak = 0;
 
     auto take = [&](INPUT entry) {
         const double root = roots ? roots[row] : 1.0;
         double value = (widened(entry) - (shift_by_row ? shift[row] : column_shift)) * root;
         sum += root * value;
         some_squares += value * value;
+        if (peaks) peak = larger(peak, value);
         if (gains) value *= gains[(unsigned)(first_run + (row >> run_bits)) % GAINS];
-        if (out) out[place] = to_tf32 ? (WORK)nearest_tf32((float)value) : (WORK)value;
+        if (out) store(out + place, value);
         row += lanes;
         place += out_step;
     };
@@ -75,10 +61,48 @@ extern "C" __global__ void widen(
     }
 #pragma unroll 1
     for (; row < rows; block += in_step) take(*block);
+    if (peaks && peak > 0) raise_peak(peaks + walk.column, peak);
     if (tally && walk.lane < rows) {
         tally[2 * walk.lane * width + walk.column] += sum;
         tally[(2 * walk.lane + 1) * width + walk.column] += squares + some_squares;
     }
+}
+
+// The same, sooner, for a block that has no weights and is only summed.
+extern "C" __global__ void measure(
+    const INPUT* __restrict__ block, Index row_step, Index column_step, Index rows, Index width,
+    Index lanes, Index by_column, const double* __restrict__ shift, double* __restrict__ tally,
+    double* __restrict__ peaks
+) {
+    if (thread_number() >= lanes * width) return;
+    const Walk walk(thread_number(), width, lanes, by_column);
+    if (walk.lane >= rows) return;
+    const double column_shift = shift[walk.column];
+    const Index step = lanes * row_step;
+    block += walk.lane * row_step + walk.column * column_step;
+    double sum = 0, squares = 0, some_squares = 0, peak = 0;
+    auto take = [&](INPUT entry) {
+        const double value = widened(entry) - column_shift;
+        sum += value;
+        some_squares += value * value;
+        peak = larger(peak, value);
+    };
+    Index row = walk.lane;
+#pragma unroll 1
+    for (; row + 15 * lanes < rows; row += 16 * lanes) {
+        INPUT entries[16];
+#pragma unroll
+        for (int i = 0; i < 16; i++, block += step) entries[i] = *block;
+#pragma unroll
+        for (int i = 0; i < 16; i++) take(entries[i]);
+        squares += some_squares;
+        some_squares = 0;
+    }
+#pragma unroll 1
+    for (; row < rows; row += lanes, block += step) take(*block);
+    tally[2 * walk.lane * width + walk.column] += sum;
+    tally[(2 * walk.lane + 1) * width + walk.column] += squares + some_squares;
+    if (peaks) raise_peak(peaks + walk.column, peak);
 }
 
 // The weighted sum, the weight, the least and the greatest of the entries that are not NaN.
@@ -107,16 +131,16 @@ extern "C" __global__ void observe(
     out[3 * width * lanes] = high;
 }
 
-// Adds `runs` products of `size` entries to `slices` float64 totals, in turn, and undoes their gains.
+// Adds `runs` products of `size` entries to `copies` float64 totals, in turn, and undoes their gains.
 extern "C" __global__ void add_runs(
     const WORK* __restrict__ products, Index runs, Index size, const double* __restrict__ undo,
-    Index first_run, Index slices, double* __restrict__ totals
+    Index first_run, Index copies, double* __restrict__ totals
 ) {
     const Index place = thread_number();
-    if (place >= slices * size) return;
+    if (place >= copies * size) return;
     double sum = 0;
-    for (Index run = place / size, entry = place % size; run < runs; run += slices)
-        sum += products[run * size + entry] * (undo ? undo[(first_run + run) % GAINS] : 1.0);
+    for (Index run = place / size, entry = place % size; run < runs; run += copies)
+        sum += widened(products[run * size + entry]) * (undo ? undo[(first_run + run) % GAINS] : 1.0);
     totals[place] += sum;
 }
 
@@ -126,16 +150,20 @@ extern "C" __global__ void mirror(double* matrix, Index width) {
     if (row < width && column < row) matrix[row * width + column] = matrix[column * width + row];
 }
 
-// Adds CSR rows to zeroed dense ones, with 32 threads a row. Only duplicate entries collide.
-extern "C" __global__ void densify(
-    const INPUT* __restrict__ entries, const int* __restrict__ columns, Index long_columns,
-    const Index* __restrict__ starts, Index rows, Index width, WORK* out
+// out = scores + bias, for `size` entries in rows of `count`.
+extern "C" __global__ void add_bias(
+    const INPUT* __restrict__ scores, Index size, Index count, const double* __restrict__ bias,
+    WORK* __restrict__ out
 ) {
-    const Index row = thread_number() / 32;
-    if (row >= rows) return;
-    for (Index i = starts[row] + thread_number() % 32; i < starts[row + 1]; i += 32) {
-        // A 64-bit index is read by its low half.
-        const Index column = columns[long_columns ? 2 * i : i];
-        atomicAdd(out + row * width + column, (WORK)widened(entries[i]));
-    }
+    const Index place = thread_number();
+    if (place < size) store(out + place, widened(scores[place]) + bias[place % count]);
+}
+
+// Uniform numbers of mean 0 and variance 1, by SplitMix64.
+extern "C" __global__ void noise(Index seed, Index size, double* __restrict__ out) {
+    if (thread_number() >= size) return;
+    Bits bits = seed + thread_number() * 0x9e3779b97f4a7c15ull;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+    out[thread_number()] = (Index)(bits ^ bits >> 31) * (1.7320508075688772 / 9223372036854775808.0);
 }

@@ -1,1 +1,0 @@
-from fastpca._solvers.base import FIRST_GUESS  # noqa: F401
