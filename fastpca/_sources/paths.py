@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from fastpca._sources.errors import listing
@@ -47,14 +48,18 @@ def expand(inputs: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[P
     """
     found: list[Path] = []
     passed: list[Path] = []
+    named: set[Path] = set()
     owners: dict[object, str] = {}
     for given in inputs:
         listed, data = [], []
         for path in _matches(given):
-            is_folder = path.is_dir() and not reader_of(path)
-            files = _walk(path) if is_folder else [path]
-            listed += files
-            data += _data_files(path, files) if is_folder else files
+            if path.is_dir() and not reader_of(path):
+                listed += (files := _walk(path))
+                data += _data_files(path, files)
+            else:
+                listed.append(path)
+                data.append(path)
+                named.add(path)
         taken = {
             path
             for identity, path in _best_names(data).items()
@@ -63,17 +68,20 @@ def expand(inputs: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[P
         found += [path for path in dict.fromkeys(data) if path in taken]
         passed += sorted(set(listed) - taken)
     # A pattern, or the shell, may have matched a checkpoint too.
-    if len(found) > 1 and (ours := set(filter(_is_ours, found))) != set(found):
+    if len(found) > 1 and (ours := set(filter(_is_ours, named))) and set(found) - ours:
         return [path for path in found if path not in ours], passed + sorted(ours)
     return found, passed
 
 
 def natural_key(path: Path) -> list[list[str | int]]:
     """Sort part-2 before part-10."""
-    return [
-        [int(run) if i % 2 else run.casefold() for i, run in enumerate(re.split(r"(\d+)", part))]
-        for part in path.parts
-    ]
+    return list(map(_name_key, path.parts))
+
+
+@lru_cache(maxsize=64)  # Paths share their folders.
+def _name_key(name: str) -> list[str | int]:
+    texts = re.split(r"(\d+)", name)
+    return [int(text) if i % 2 else text.casefold() for i, text in enumerate(texts)]
 
 
 def _matches(given: str | os.PathLike[str]) -> list[Path]:
@@ -118,10 +126,13 @@ def _tree(top: Path, enters: Callable[[Path], bool]) -> dict[Path, list[Path]]:
             continue
         seen.add(identity)
         tree[folder] = []
-        for path in sorted(path for path in folder.iterdir() if not path.name.startswith(".")):
-            if not (path.is_dir() and enters(path)):
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.startswith("."):
+                continue
+            path = folder / entry.name
+            if not ((path.is_dir() if entry.is_symlink() else entry.is_dir()) and enters(path)):
                 tree[folder].append(path)
-            elif path.is_symlink():  # Last, so that a folder goes by its own name if it can.
+            elif entry.is_symlink():  # Last, so that a folder goes by its own name if it can.
                 pending.append(path)
             else:
                 pending.appendleft(path)
@@ -148,7 +159,7 @@ def _best_names(paths: list[Path]) -> dict[object, Path]:
     names: dict[object, Path] = {}
     for path in paths:
         first = names.setdefault(identity := _identity(path), path)
-        if first != path and _links(path) < _links(first):
+        if first is not path and _links(path) < _links(first):
             names[identity] = path
     return names
 
@@ -168,13 +179,13 @@ def _is_ours(path: Path) -> bool:
 
 def _data_files(folder: Path, files: list[Path]) -> list[Path]:
     """Return the files of the folder's one format. Beside any other, a .txt file is a remark."""
-    known = [path for path in files if reader_of(path) and not _is_ours(path)]
-    data = [path for path in known if path.suffix.lower() != ".txt"] or known
+    known = {path: reader for path in files if (reader := reader_of(path)) and not _is_ours(path)}
+    data = [path for path in known if path.suffix.lower() != ".txt"] or list(known)
     if not data:
         raise FileNotFoundError(
             f"The folder {folder} holds no file of a format that fastpca reads."
         )
-    if len(set(map(reader_of, data))) > 1:
+    if len(set(map(known.get, data))) > 1:
         suffixes = sorted({path.suffix for path in data})
         pattern = folder / "**" / f"*{suffixes[0]}"
         raise ValueError(
