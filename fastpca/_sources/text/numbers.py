@@ -91,7 +91,7 @@ class Cells(NamedTuple):
         return np.asarray(flat.to_numpy(zero_copy_only=False)).reshape(self.width, -1).T
 
 
-class Tally(NamedTuple):
+class CellCounts(NamedTuple):
     """Counts of cells, for each column."""
 
     filled: Array
@@ -101,7 +101,7 @@ class Tally(NamedTuple):
     commas: Array
 
     @classmethod
-    def of(cls, panels: Iterable[Cells]) -> "Tally":
+    def of(cls, panels: Iterable[Cells]) -> "CellCounts":
         counts = []
         for cells in panels:
             point, comma = (cells.matching(GRAMMARS[mark]) for mark in ".,")

@@ -20,7 +20,7 @@ from fastpca._sources.stored import MB, spans
 from fastpca._sources.text.dialect import WIDE, Row
 from fastpca._sources.text.grid import Grid, parse, split
 from fastpca._sources.text.lines import open_text, read_line, read_records
-from fastpca._sources.text.numbers import GRAMMARS, Cells, Tally, doubtful, is_number
+from fastpca._sources.text.numbers import GRAMMARS, CellCounts, Cells, doubtful, is_number
 from fastpca._sources.text.sample import TextForm
 from fastpca._values.types import Array
 
@@ -162,7 +162,7 @@ class TextPart(Part):
         if self.form.width > WIDE and (values := self._cast(grid, mark)) is not None:
             return values, mark
         cells = self.cells(grid, used)
-        if mark is None and (votes := Tally.of([cells]).votes(range(len(used)))):
+        if mark is None and (votes := CellCounts.of([cells]).votes(range(len(used)))):
             mark = max(votes, key=votes.__getitem__)
         mark = mark or guess_mark(cells, self.form.dialect.separator, map(title, used))
         bad = cells.filled() & ~cells.matching(GRAMMARS[mark or "."])

@@ -21,7 +21,7 @@ from fastpca._sources.subset import join
 from fastpca._sources.text.dialect import WIDE
 from fastpca._sources.text.grid import Grid
 from fastpca._sources.text.lines import SAMPLE_SIZE, is_compressed, unpacked_size
-from fastpca._sources.text.numbers import GAPS, WITH_UNIT, Cells, Tally
+from fastpca._sources.text.numbers import GAPS, WITH_UNIT, CellCounts, Cells
 from fastpca._sources.text.part import TextPart, chunk_size, guess_mark
 from fastpca._sources.text.sample import take_sample
 from fastpca._values.description import Description
@@ -43,7 +43,9 @@ class TextSource(Tabular, StampedSource):
         self.size, characters = path.stat().st_size, len(sample.body)
         grid, percent = self.whole.grid(sample.body), "%" in sample.body
         sample.body = ""  # It may be megabytes, and so may what is made of it.
-        tally = Tally.of(self.whole.cells(grid, panel) for panel in grid.panels(range(form.width)))
+        tally = CellCounts.of(
+            self.whole.cells(grid, panel) for panel in grid.panels(range(form.width))
+        )
         fields = _fields(sample.header, tally, grid)
         columns = choose(fields, options)
 
@@ -74,7 +76,7 @@ class TextSource(Tabular, StampedSource):
         self.use(columns)
         self.whole = replace(self.whole, watched=watched)
 
-    def _decimal_mark(self, grid: Grid, tally: Tally, columns: Selection) -> str | None:
+    def _decimal_mark(self, grid: Grid, tally: CellCounts, columns: Selection) -> str | None:
         """Ask the columns that are used, or if they cannot tell, the other numeric ones too."""
         if votes := tally.votes(columns.used):
             return max(votes, key=votes.__getitem__)
@@ -103,7 +105,7 @@ class TextSource(Tabular, StampedSource):
                     "(exclude= in fastpca.scan)."
                 )
 
-    def _nearly_numeric(self, grid: Grid, tally: Tally, positions: list[int]) -> list[int]:
+    def _nearly_numeric(self, grid: Grid, tally: CellCounts, positions: list[int]) -> list[int]:
         return [
             i
             for panel in grid.panels(positions)
@@ -196,7 +198,7 @@ class TextSource(Tabular, StampedSource):
         return 0
 
 
-def _fields(header: list[str] | None, tally: Tally, grid: Grid) -> list[Field]:
+def _fields(header: list[str] | None, tally: CellCounts, grid: Grid) -> list[Field]:
     """A column that is mostly numbers is numeric, so that a stray word in it is an error."""
     kinds: list[Kind] = [
         "empty" if not count else "number" if 2 * numeric >= count else "other"
