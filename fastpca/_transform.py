@@ -88,7 +88,7 @@ class Projection:
         """Stream the result to a file, and return its number of rows."""
         source, data, width = self.source, self.source.description, self.width
         check_output(path, source.files)
-        held = writer_bytes(path, data.rows or data.rows_hint or 10**6, width, self.dtype)
+        held = writer_bytes(path, data.rows or data.rows_hint or 10**6, width, self.dtype, label_bytes=data.label_bytes)
         blocks = self.blocks(held)
         return write_blocks(path, blocks, names=self.names, dtype=self.dtype, inputs=source.files)
 

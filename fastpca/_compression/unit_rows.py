@@ -37,7 +37,12 @@ class UnitRows(Source):
         return UnitRows(self.whole.lean(), keep_norms=self._keep_norms)
 
     def parts(self, count: int) -> list[Part]:
-        parts: list[Any] = self.whole.parts(count)
+        return self._wrapped(self.whole.parts(count))
+
+    def labelled_parts(self, count: int) -> list[Part]:
+        return self._wrapped(self.whole.labelled_parts(count))
+
+    def _wrapped(self, parts: list[Any]) -> list[Part]:
         if self.description.home == "dask":
             # The executor must still see each chunk, to compute it in the same graph.
             return [replace(part, open=partial(_opened, part.open, self._wrap)) for part in parts]

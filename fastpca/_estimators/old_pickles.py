@@ -22,6 +22,7 @@ class _Row(tuple[object, ...]):
 
 # What each path held. Text stands for the public name of today.
 _MODULES: dict[str, dict[str, type | str]] = {
+    "fastpca._cluster": {"Clustering": "Clustering"},
     "fastpca._estimator": {"PCA": "PCA", "load": "load", "_Seen": _Row},
     "fastpca._values": {},
     "fastpca._values.description": {"Description": _Record},

@@ -72,6 +72,10 @@ class Source(ABC):
         """Return the same rows with the least `reader_bytes`, if a slower reader needs fewer."""
         return self
 
+    def as_stored(self) -> "Source":
+        """Return the same rows for a loader that copies each block, of any dtype, straight away."""
+        return self
+
     def within(self, budget: int) -> "Source":
         """Return the same rows, read so as to leave half of `budget` free if that is possible."""
         return self.lean() if 2 * self.description.reader_bytes > budget else self
@@ -79,6 +83,10 @@ class Source(ABC):
     def transposed_parts(self, count: int) -> list[Part]:
         """Split the columns into parts whose blocks are transposed panels."""
         return [_Columns(self, *span) for span in even_ranges(self.description.width, count)]
+
+    def labelled_parts(self, count: int) -> list[Part]:
+        """Return `parts` whose blocks can come with their labels."""
+        return self.parts(count)
 
     def local_parts(self) -> Iterator[Part]:
         """Yield all rows in order, as parts to read in this process."""

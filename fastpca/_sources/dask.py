@@ -165,6 +165,12 @@ class DaskFrameSource(DaskSource):
         super().__init__(array, about.names)
         self.description = replace(self.description, label_bytes=about.label_bytes)
 
+    def labelled_parts(self, count: int) -> list[Part]:
+        return [
+            DaskPart(partition, partial(_open_partition, self._used, index), None)
+            for index, partition in enumerate(self._frame.to_delayed())
+        ]
+
     def local_parts(self) -> Iterator[Part]:
         start = 0
         for partition in _computed(self._frame.to_delayed()):
@@ -172,6 +178,13 @@ class DaskFrameSource(DaskSource):
                 (part,) = open_frame(partition, ScanOptions(columns=self._used)).parts(1)
                 yield _Partition(part, start)
             start += len(partition)
+
+
+def _open_partition(used: list[int], index: int, partition: "pd.DataFrame") -> Part:
+    if not len(partition):
+        return ArrayPart(np.empty((0, 1)))
+    (part,) = open_frame(partition, ScanOptions(columns=used)).parts(1)
+    return _Partition(part, 0, f" of chunk {index}")
 
 
 def _sample(frame: "dd.DataFrame") -> "pd.DataFrame":
@@ -198,10 +211,11 @@ def _numbers(used: list[int], empty: Values, partition: "pd.DataFrame") -> Value
 
 @dataclass
 class _Partition(Part):
-    """A computed partition, whose rows are numbered within the whole frame."""
+    """A computed partition, whose rows are numbered from `start`."""
 
     part: Part
     start: int
+    place: str = ""
 
     def __post_init__(self) -> None:
         self.rows = self.part.rows
@@ -213,7 +227,7 @@ class _Partition(Part):
         return self.part.labelled_blocks(height)
 
     def name_row(self, row: int) -> str:
-        return f"row {self.start + row}"
+        return f"row {self.start + row}{self.place}"
 
 
 def _computed(chunks: list[Delayed]) -> Iterator[Values]:

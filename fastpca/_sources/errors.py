@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from fastpca._system.display import printable
+
 
 class InputError(ValueError):
     """A fault that a reader has explained. `blaming` adds the name of the input."""
@@ -42,4 +44,4 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     every = list(items)
     shown = every[: limit - 1] if len(every) > limit else every
     more = f" and {len(every) - len(shown):,} more" if len(every) > limit else ""
-    return ", ".join(" ".join(str(item).split()) for item in shown) + more
+    return ", ".join(printable(" ".join(str(item).split())) for item in shown) + more

@@ -44,6 +44,11 @@ class Subset(Tabular):
         twin.use(self.columns)
         return twin
 
+    def as_stored(self) -> Source:
+        twin = copy(self)
+        twin.whole = self.whole.as_stored()
+        return twin
+
     def parts(self, count: int) -> list[Part]:
         return [SubsetPart(part, self.columns) for part in self.whole.parts(count)]
 
