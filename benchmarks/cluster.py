@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, WorkerPlugin
 
-from fastpca._bench.race import race, worst_error
+from fastpca._analysis.bench.race import race, worst_error
 
 from .out_of_core import (
     REPEATS,

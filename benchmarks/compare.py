@@ -8,7 +8,7 @@ from sklearn import decomposition
 from threadpoolctl import threadpool_info
 
 from fastpca import PCA
-from fastpca._bench.race import race, worst_error
+from fastpca._analysis.bench.race import race, worst_error
 
 from .floors import ceilings, floor
 from .runners import runner

@@ -13,7 +13,7 @@ from time import perf_counter, sleep
 import numpy as np
 
 import fastpca
-from fastpca._bench.synthetic import dense_blocks
+from fastpca._analysis.bench.synthetic import dense_blocks
 
 SHAPES = {
     "embeddings": (200_000, 768, 64),

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from fastpca._analysis.bench.race import race
 from fastpca._backends.numba.processor import target
-from fastpca._bench.race import race
 from fastpca._backends.rates import block_size
 from fastpca._system.machine import cores
 

@@ -4,7 +4,7 @@ from sklearn import decomposition
 from threadpoolctl import threadpool_limits
 
 from fastpca import PCA
-from fastpca._bench.race import worst_error
+from fastpca._analysis.bench.race import worst_error
 from fastpca._system.machine import cores
 
 from .runners import PEERS, runner

@@ -16,10 +16,10 @@ import click
 import numpy as np
 
 import fastpca
-from fastpca._bench.race import race, worst_error
-from fastpca._bench.synthetic import dense_blocks
-from fastpca._sinks import write_blocks
-from fastpca._sources.base import Labelled
+from fastpca._analysis.bench.race import race, worst_error
+from fastpca._analysis.bench.synthetic import dense_blocks
+from fastpca._io.base import Labelled
+from fastpca._io.sinks import write_blocks
 
 from .workloads import DATA_FOLDER, SMOKE, cases, written_once
 

@@ -6,7 +6,7 @@
 from functools import partial
 
 from fastpca import PCA
-from fastpca._bench.race import race
+from fastpca._analysis.bench.race import race
 
 from .workloads import Workload, cases
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastpca._bench.race import exact_variances
-from fastpca._bench.synthetic import cell_counts, dense_rows
+from fastpca._analysis.bench.race import exact_variances
+from fastpca._analysis.bench.synthetic import cell_counts, dense_rows
 from fastpca._system.atomic import replacing
 
 SMOKE = bool(os.environ.get("FASTPCA_BENCH_SMOKE"))

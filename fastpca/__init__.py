@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 from fastpca._estimators.old_pickles import OldPaths as _OldPaths
 
 if TYPE_CHECKING:
+    from fastpca._analysis.cluster import Clustering, cluster
+    from fastpca._analysis.report import report
     from fastpca._backends import backends
-    from fastpca._cluster import Clustering, cluster
     from fastpca._compression import Archive, Compression, compress, decompress, open_archive
+    from fastpca._core.plan import Plan
     from fastpca._estimators.pca import PCA, load
-    from fastpca._report import report
-    from fastpca._sources import scan
-    from fastpca._values.plan import Plan
+    from fastpca._io import scan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,17 +36,17 @@ __all__ = [
 _HOMES = {
     "PCA": "_estimators.pca",
     "Archive": "_compression",
-    "Clustering": "_cluster",
+    "Clustering": "_analysis.cluster",
     "Compression": "_compression",
-    "Plan": "_values.plan",
+    "Plan": "_core.plan",
     "backends": "_backends",
-    "cluster": "_cluster",
+    "cluster": "_analysis.cluster",
     "compress": "_compression",
     "decompress": "_compression",
     "load": "_estimators.pca",
     "open_archive": "_compression",
-    "report": "_report",
-    "scan": "_sources",
+    "report": "_analysis.report",
+    "scan": "_io",
 }
 
 sys.meta_path.append(_OldPaths())

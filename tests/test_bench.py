@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from scipy import sparse
 
 from fastpca import backends
-from fastpca._bench import race
+from fastpca._analysis.bench import race
 from fastpca._cli import cli
 from tests.oracle import decaying, oracle
 

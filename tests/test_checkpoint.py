@@ -12,13 +12,13 @@ from click.testing import CliRunner
 
 from fastpca import PCA, scan
 from fastpca._cli import cli
-from fastpca._matrix.checkpoint import Checkpoint
+from fastpca._engine.checkpoint import Checkpoint
 from tests.oracle import assert_matches, decaying, oracle
 
 X = decaying(1200, 8, offset=1e3)
 KILLED_AFTER_ONE_SAVE = """
 import os, signal
-from fastpca._matrix.checkpoint import Checkpoint
+from fastpca._engine.checkpoint import Checkpoint
 from fastpca._cli import main
 
 save = Checkpoint._save
@@ -29,7 +29,7 @@ main()
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastpca._runtime.thread_count", lambda: 2)
+    monkeypatch.setattr("fastpca._engine.runtime.thread_count", lambda: 2)
     (tmp_path / "shards").mkdir()
     for index, rows in enumerate(np.array_split(X, 12)):
         np.save(tmp_path / "shards" / f"{index}.npy", rows)

@@ -16,8 +16,9 @@ import pytest
 from click.testing import CliRunner
 
 import fastpca
-from fastpca import PCA, _fit
+from fastpca import PCA
 from fastpca._cli import cli
+from fastpca._engine import fitting
 from tests.oracle import assert_matches, decaying, oracle
 
 X = decaying(60, 5)
@@ -199,7 +200,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(line, message):
 
 @pytest.mark.parametrize("output", ["absent/model.npz", "."])
 def test_an_output_that_cannot_be_written_is_refused_before_the_fit(monkeypatch, output):
-    monkeypatch.setattr(_fit, "fit", lambda *_, **__: pytest.fail("The fit began."))
+    monkeypatch.setattr(fitting, "fit", lambda *_, **__: pytest.fail("The fit began."))
     assert "Cannot write" in run(f"fit rows.npy -o {output}", code=1).stderr
 
 

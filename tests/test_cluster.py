@@ -16,8 +16,8 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score
 
 import fastpca
+from fastpca._analysis.cluster.dbscan import dbscan, suggest_eps
 from fastpca._cli import cli
-from fastpca._cluster.dbscan import dbscan, suggest_eps
 from tests.oracle import oracle
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,8 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from fastpca import PCA, _fit, load
+from fastpca import PCA, load
+from fastpca._engine import fitting
 from tests.oracle import assert_matches, decaying, oracle
 
 X = decaying(101, 8, offset=1e6)
@@ -90,8 +91,8 @@ def test_too_few_rows_so_far(pca, rows):
 
 
 def test_one_solve_however_many_batches(monkeypatch):
-    calls, solve = [], _fit.fit_moments
-    monkeypatch.setattr(_fit, "fit_moments", lambda *given: calls.append(1) or solve(*given))
+    calls, solve = [], fitting.fit_moments
+    monkeypatch.setattr(fitting, "fit_moments", lambda *given: calls.append(1) or solve(*given))
     pca = fed(PCA(2), X, 10)
     assert not calls
     assert pca.loadings_.shape == (8, 2)

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 import fastpca
 from fastpca import PCA, plot
 from fastpca._compression.reader import ArchiveReader
-from fastpca._rows import read_column, read_head
-from fastpca._values.options import Options
+from fastpca._core.options import Options
+from fastpca._engine.rows import read_column, read_head
 from fastpca.plot._style import shortened
 
 ROWS, LENGTH = 4000, 4000

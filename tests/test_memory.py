@@ -17,7 +17,7 @@ from PIL import Image
 from scipy import sparse
 
 from fastpca import PCA, scan
-from fastpca._values.options import parse_bytes
+from fastpca._core.options import parse_bytes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -39,7 +39,7 @@ ROWS, WIDTH, REPEATS = 16_000, 128, 16
 TILE = np.random.default_rng(0).normal(3, 1 / np.arange(1, WIDTH + 1), (ROWS, WIDTH))
 TILE = TILE.astype(np.float32)
 MB = 10**6
-COMMAND_IMPORTS = "import fastpca._fit, fastpca._cli, pandas, pyarrow.parquet"
+COMMAND_IMPORTS = "import fastpca._engine.fitting, fastpca._cli, pandas, pyarrow.parquet"
 
 
 def growth(folder, work, imports="from fastpca import PCA, load, scan", threads=1):

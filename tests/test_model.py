@@ -6,7 +6,7 @@ from scipy import sparse
 
 import fastpca
 from fastpca import PCA
-from fastpca._values.options import parse_bytes
+from fastpca._core.options import parse_bytes
 from tests.oracle import decaying, oracle
 
 X = decaying(120, 7) * np.arange(1, 8)

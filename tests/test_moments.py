@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fastpca._backends import load_kernels
 from fastpca._backends.base import Block
-from fastpca._values.moments import Moments, merge
+from fastpca._core.moments import Moments, merge
 
 every_form = pytest.mark.parametrize("form", ["variance", "scatter", "root"])
 every_backend = pytest.mark.parametrize("backend", ["numpy", "numba"])

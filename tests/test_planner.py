@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from fastpca._backends import Status
+from fastpca._core.description import Description
+from fastpca._core.options import Options, parse_bytes
 from fastpca._planner.choose import plan_fit
 from fastpca._planner.placement import Resources
-from fastpca._values.description import Description
-from fastpca._values.options import Options, parse_bytes
 
 
 @pytest.fixture(autouse=True)

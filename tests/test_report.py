@@ -11,11 +11,11 @@ from PIL import Image
 from scipy import sparse
 
 import fastpca
-from fastpca import _fit
+from fastpca._analysis.report.advice import advice
+from fastpca._analysis.report.figures import _thinned
 from fastpca._cli import cli
-from fastpca._report.advice import advice
-from fastpca._report.figures import _thinned
-from fastpca._values.options import Options
+from fastpca._core.options import Options
+from fastpca._engine import fitting
 from tests.oracle import decaying, oracle
 
 RNG = np.random.default_rng(0)
@@ -129,7 +129,7 @@ def test_the_plots_fit_the_data(data, k, pictures, out):
 
 def warnings_of(data, **options):
     source, options = fastpca.scan(data), Options(**options)
-    return advice(_fit.fit(source, options), options, np.asarray(data))
+    return advice(fitting.fit(source, options), options, np.asarray(data))
 
 
 def test_warns_of_an_unscaled_column(out):

@@ -33,7 +33,7 @@ main()
 """
 CLUSTERING = """
 import os, signal, threading, numpy as np
-from fastpca._cluster import neighbours
+from fastpca._analysis.cluster import neighbours
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 neighbours.thread_count = lambda: 2

@@ -11,10 +11,10 @@ from fastpca._backends.loader import Kept, Loader
 from fastpca._backends.numpy import NumpyKernels
 from fastpca._backends.rates import Rates
 from fastpca._backends.threads import Threads
+from fastpca._core.description import Description
+from fastpca._core.errors import BackendError
+from fastpca._core.plan import Plan
 from fastpca._system.machine import cores
-from fastpca._values.description import Description
-from fastpca._values.errors import BackendError
-from fastpca._values.plan import Plan
 
 _WORKER_THREADS = 8
 """That feed the GPU of one of Dask's workers."""

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from scipy import linalg, sparse
 
-from fastpca._sources.array import row_range
-from fastpca._values.linalg import Memory
-from fastpca._values.moments import add_outer
-from fastpca._values.types import Array, Dense, Values
+from fastpca._core.linalg import Memory
+from fastpca._core.moments import add_outer
+from fastpca._core.types import Array, Dense, Values
+from fastpca._io.array import row_range
 
 _CACHED_ENTRIES = 1 << 18
 

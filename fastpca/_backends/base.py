@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from fastpca._backends.algebra import HOST, Algebra
-from fastpca._sources.base import Part
+from fastpca._core.model import Affine
+from fastpca._core.moments import Form, Moments
+from fastpca._core.types import Array, Dense, DType, Products, Values
+from fastpca._io.base import Part
 from fastpca._system.progress import Tick
-from fastpca._values.model import Affine
-from fastpca._values.moments import Form, Moments
-from fastpca._values.types import Array, Dense, DType, Products, Values
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from dask.callbacks import Callback
 
 from fastpca._backends.base import Executor, T, Task
 from fastpca._backends.threads import serial_blas
-from fastpca._sources.base import Part
-from fastpca._sources.dask import DaskPart
+from fastpca._io.base import Part
+from fastpca._io.objects.dask import DaskPart
 from fastpca._system.progress import Tick, silent
 
 _PART_BYTES = 1 << 27

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._backends.base import Block, work_dtype
-from fastpca._sources.array import row_range
-from fastpca._values.errors import NotFinite
-from fastpca._values.moments import Form, Moments, add_outer
-from fastpca._values.types import Array, Products, Values
+from fastpca._core.errors import NotFinite
+from fastpca._core.moments import Form, Moments, add_outer
+from fastpca._core.types import Array, Products, Values
+from fastpca._io.array import row_range
 
 GOLDEN = (5**0.5 - 1) / 2
 """Its multiples, modulo 1, spread evenly and fall in step with no period."""

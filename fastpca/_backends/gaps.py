@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fastpca._values.types import Array, Values
+from fastpca._core.types import Array, Values
 
 
 def _entries(values: Values) -> Array:

@@ -8,8 +8,8 @@ from types import ModuleType
 import numpy as np
 
 from fastpca._backends import gaps
-from fastpca._sources.base import Part
-from fastpca._values.types import Array, Dense, DType, Values
+from fastpca._core.types import Array, Dense, DType, Values
+from fastpca._io.base import Part
 
 
 @dataclass

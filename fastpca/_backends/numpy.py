@@ -18,10 +18,10 @@ from fastpca._backends.fold import (
     rough_mean,
     squares_fit_float32,
 )
-from fastpca._values.errors import NotFinite
-from fastpca._values.model import Affine
-from fastpca._values.moments import Form, Moments, merge, shortened
-from fastpca._values.types import Array, Products, Values
+from fastpca._core.errors import NotFinite
+from fastpca._core.model import Affine
+from fastpca._core.moments import Form, Moments, merge, shortened
+from fastpca._core.types import Array, Products, Values
 
 _CACHED_BYTES = 1 << 19
 _TALL = 4096

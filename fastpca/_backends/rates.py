@@ -6,8 +6,8 @@ matter: no time is ever promised.
 
 from dataclasses import dataclass
 
-from fastpca._values.description import Description
-from fastpca._values.types import Products
+from fastpca._core.description import Description
+from fastpca._core.types import Products
 
 _FLOPS = {"fast": 350e9, "single": 150e9, "double": 75e9}
 _READ_RATE = {"memory": 10e9, "disk": 1.5e9, "stream": 1.5e9, "dask": 1e9}

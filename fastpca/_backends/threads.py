@@ -11,10 +11,10 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from fastpca._backends.base import Executor, T, Task
-from fastpca._sources.base import Part
+from fastpca._core.types import Values
+from fastpca._io.base import Part
 from fastpca._system.machine import cores
 from fastpca._system.progress import Tick
-from fastpca._values.types import Values
 
 _limiting = Lock()
 _unlimited: list[int] = []

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastpca._storage.model_file import is_archive
-from fastpca._values.options import format_bytes
+from fastpca._core.options import format_bytes
+from fastpca._io.storage.model_file import is_archive
 
 if TYPE_CHECKING:
     from fastpca._compression.reader import ArchiveReader
-    from fastpca._storage.archive_footer import Header
+    from fastpca._io.storage.archive_footer import Header
 
 _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "recall")
 

@@ -8,8 +8,8 @@ from fastpca._cli.options import Given, json_option
 from fastpca._cli.reading import reading_options
 
 if TYPE_CHECKING:
-    from fastpca._sources.base import Source
-    from fastpca._values.types import Values
+    from fastpca._core.types import Values
+    from fastpca._io.base import Source
 
 _PEER = "scikit-learn"
 _SAMPLE = (500_000, 128, "float32")
@@ -33,8 +33,8 @@ def bench(
     from sklearn import decomposition
 
     from fastpca import PCA, backends
-    from fastpca._bench.race import exact_variances, race, worst_error
-    from fastpca._bench.synthetic import dense_rows
+    from fastpca._analysis.bench.race import exact_variances, race, worst_error
+    from fastpca._analysis.bench.synthetic import dense_rows
 
     X = _rows_in_memory(open_inputs(inputs, reading)) if inputs else dense_rows(*_SAMPLE)
     count = count or max(1, min(_COMPONENTS, min(X.shape) - 1))

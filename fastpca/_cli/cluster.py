@@ -38,10 +38,11 @@ def cluster(
     as_json: bool,
 ) -> None:
     """Cluster rows with DBSCAN on their first K components (2 by default)."""
-    from fastpca import _cluster, _fit
-    from fastpca._rows import open_twice
-    from fastpca._storage.model_file import Saved
-    from fastpca._values.options import Options
+    from fastpca._analysis import cluster as _cluster
+    from fastpca._core.options import Options
+    from fastpca._engine import fitting
+    from fastpca._engine.rows import open_twice
+    from fastpca._io.storage.model_file import Saved
 
     min_samples = min_samples or 5
     _cluster.check_density(eps, min_samples)
@@ -49,7 +50,7 @@ def cluster(
     options = Options(**{"n_components": min(2, source.description.width), **settings})
     if output:
         _cluster.check_labels_path(output, source)
-    fit = _fit.fit(source, options)
+    fit = fitting.fit(source, options)
     report_fit(fit)
     model = fit.model
     notice(f"Clustering on {model.count} component(s): {model.ratios.sum():.1%} of the variance.")

@@ -45,7 +45,7 @@ def compress(
     from dataclasses import asdict
 
     from fastpca._compression.pipeline import Coding, compress_source
-    from fastpca._values.options import Options
+    from fastpca._core.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     outcome = compress_source(
@@ -79,7 +79,7 @@ def decompress(
 ) -> None:
     """Restore the rows of an archive."""
     from fastpca._compression.reader import ArchiveReader
-    from fastpca._values.options import Options
+    from fastpca._core.options import Options
 
     options = Options(memory_limit=memory_limit, progress="auto" if progress is None else progress)
     reader = ArchiveReader(archive)

@@ -27,21 +27,21 @@ def fit(
     """Find the principal components of files, folders or globs."""
     from dataclasses import asdict
 
-    from fastpca import _fit
-    from fastpca._sinks import check_output
-    from fastpca._storage import model_file
+    from fastpca._core.options import Options
+    from fastpca._engine import fitting
+    from fastpca._io.sinks import check_output
+    from fastpca._io.storage import model_file
     from fastpca._system.atomic import check_target
-    from fastpca._values.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     if explain:
-        plan = _fit.explain(source, options)
+        plan = fitting.explain(source, options)
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
     if output is not None:  # Before the work, which a mistake here would waste.
         check_output(output, source.files)
         check_target(output)
-    result = _fit.fit(source, options, checkpoint=checkpoint)
+    result = fitting.fit(source, options, checkpoint=checkpoint)
     model, plan = result.model, result.plan
     report_fit(result)
     notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")

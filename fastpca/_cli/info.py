@@ -19,8 +19,8 @@ def info(model: str | None, as_json: bool) -> None:
 def _describe_machine(as_json: bool) -> str:
     from fastpca._backends import backends
     from fastpca._backends.threads import thread_count
+    from fastpca._core.options import format_bytes
     from fastpca._system.machine import free_memory
-    from fastpca._values.options import format_bytes
 
     threads, memory = thread_count(), free_memory()
     if as_json:
@@ -33,7 +33,7 @@ def _describe_machine(as_json: bool) -> str:
 
 def _describe_model(path: str, as_json: bool) -> str:
     from fastpca._cli.archives import archive_facts, archive_lines, open_if_archive
-    from fastpca._storage import model_file
+    from fastpca._io.storage import model_file
 
     archive = open_if_archive(path)
     model, options, plan, moments = archive.saved if archive else model_file.load(path)

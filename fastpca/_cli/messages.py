@@ -10,10 +10,10 @@ from fastpca._system.display import printable_lines
 
 if TYPE_CHECKING:
     from fastpca._cli.options import Given
-    from fastpca._fit import Fit
-    from fastpca._sources.base import Source
-    from fastpca._values.model import Model
-    from fastpca._values.plan import Plan
+    from fastpca._core.model import Model
+    from fastpca._core.plan import Plan
+    from fastpca._engine.fitting import Fit
+    from fastpca._io.base import Source
 
 _SHOWN_COMPONENTS = 10
 
@@ -24,7 +24,7 @@ def notice(text: str) -> None:
 
 def open_inputs(inputs: tuple[str, ...], reading: Given) -> Source:
     """Open a command's inputs, and say how they were understood."""
-    from fastpca._sources import scan
+    from fastpca._io import scan
 
     source = scan(inputs[0] if len(inputs) == 1 else list(inputs), **reading)
     for note in source.notes:

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import click
 
+from fastpca._core.choices import CHOICES
 from fastpca._system.extras import require
-from fastpca._values.choices import CHOICES
 
 Command: TypeAlias = Callable[..., None]
 Given: TypeAlias = dict[str, Any]

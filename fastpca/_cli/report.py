@@ -27,8 +27,8 @@ def report(
     **request: Any,
 ) -> None:
     """Write one HTML page with the plots, tables and warnings of a fit."""
-    from fastpca._report import Request, write_report
-    from fastpca._values.options import Options
+    from fastpca._analysis.report import Request, write_report
+    from fastpca._core.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     found = write_report(source, output, options, Request(**request))

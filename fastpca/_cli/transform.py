@@ -54,9 +54,9 @@ def _apply(
     from pathlib import Path
 
     from fastpca._cli.archives import open_if_archive
-    from fastpca._sinks import check_output
-    from fastpca._storage import model_file
-    from fastpca._transform import Projection
+    from fastpca._engine.transform import Projection
+    from fastpca._io.sinks import check_output
+    from fastpca._io.storage import model_file
 
     archive = open_if_archive(model)
     if queries and not archive:

@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 from fastpca._compression.reader import ArchiveReader
 from fastpca._compression.space import single
-from fastpca._sources import open_source
-from fastpca._sources.arrow import pa
+from fastpca._core.model import Model
+from fastpca._core.options import Options
+from fastpca._core.types import Array
+from fastpca._engine.transform import Projection
+from fastpca._io import open_source
+from fastpca._io.arrow import pa
 from fastpca._system.display import html_table, printable
-from fastpca._transform import Projection
-from fastpca._values.model import Model
-from fastpca._values.options import Options
-from fastpca._values.types import Array
 
 if TYPE_CHECKING:
     from pyarrow import Table

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fastpca._core.options import format_bytes
 from fastpca._system.display import html_table
-from fastpca._values.options import format_bytes
 
 # Recall from 1,000 queries is good to about 0.01, so this is a difference that a user would feel.
 _MUCH_BETTER = 0.05

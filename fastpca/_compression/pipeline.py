@@ -12,8 +12,6 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastpca import _fit
-from fastpca import _runtime as runtime
 from fastpca._backends.threads import prefetched
 from fastpca._compression.outcome import Compression
 from fastpca._compression.quantiser import DTYPES
@@ -21,16 +19,17 @@ from fastpca._compression.recall import Meter, Recall
 from fastpca._compression.space import METRICS
 from fastpca._compression.unit_rows import UnitRows
 from fastpca._compression.writer import ArchiveWriter
-from fastpca._sinks import WRITERS, check_output
-from fastpca._sources import open_source
-from fastpca._sources.base import Source
-from fastpca._storage.archive_footer import MOST_MODEL_BYTES
-from fastpca._storage.model_file import Saved
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.model import Model
+from fastpca._core.options import Options, format_bytes
+from fastpca._engine import fitting, runtime
+from fastpca._engine.transform import Projection
+from fastpca._io import open_source
+from fastpca._io.base import Source
+from fastpca._io.sinks import WRITERS, check_output
+from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
+from fastpca._io.storage.model_file import Saved
 from fastpca._system.atomic import check_target, replacing
-from fastpca._transform import Projection
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.model import Model
-from fastpca._values.options import Options, format_bytes
 
 _WRITER_BYTES = 96 << 20
 _GROUP_BYTES = 8 << 20
@@ -100,7 +99,7 @@ def compress_source(
     options: Options,
     coding: Coding,
     *,
-    report: Callable[[_fit.Fit], None],
+    report: Callable[[fitting.Fit], None],
 ) -> Compression:
     """`report` gets the fit as soon as it is done."""
     _check_request(options, coding)
@@ -108,7 +107,7 @@ def compress_source(
     _check_files(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
     fitted = UnitRows(source) if cosine else source
-    fit = _fit.fit(fitted, options)
+    fit = fitting.fit(fitted, options)
     report(fit)
     model, plan = fit.model, fit.plan
     del fit  # It may hold a d x d matrix.
@@ -232,7 +231,7 @@ def _input_bytes(source: Source, rows: int) -> int:
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
-def _warn_of(fit: _fit.Fit) -> None:
+def _warn_of(fit: fitting.Fit) -> None:
     if fit.warning:
         from sklearn.exceptions import ConvergenceWarning
 

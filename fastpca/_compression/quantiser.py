@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastpca._values.model import Model
-from fastpca._values.types import Array
+from fastpca._core.model import Model
+from fastpca._core.types import Array
 
 DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(name).newbyteorder("<") for name in ("int8", "float16", "float32")

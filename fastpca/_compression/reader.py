@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastpca import _runtime as runtime
 from fastpca._compression.quantiser import DTYPES, decode
 from fastpca._compression.space import SearchSpace, single
 from fastpca._compression.unit_rows import UnitRows
-from fastpca._sinks import write_blocks, writer_bytes
-from fastpca._sources.arrow import pa
-from fastpca._sources.base import Labelled, Source
-from fastpca._storage import archive_footer, model_file
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.options import Options, format_bytes
+from fastpca._core.types import Array
+from fastpca._engine import runtime
+from fastpca._engine.transform import matched
+from fastpca._io.arrow import pa
+from fastpca._io.base import Labelled, Source
+from fastpca._io.sinks import write_blocks, writer_bytes
+from fastpca._io.storage import archive_footer, model_file
 from fastpca._system.progress import progress_bar
-from fastpca._transform import matched
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.options import Options, format_bytes
-from fastpca._values.types import Array
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch, Table

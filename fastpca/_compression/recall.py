@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastpca._backends import gaps
 from fastpca._backends.fold import dense
 from fastpca._compression.quantiser import Quantiser, decode
 from fastpca._compression.space import SearchSpace, unit
-from fastpca._backends import gaps
-from fastpca._sources.base import Source
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.model import Model
+from fastpca._core.options import Options, format_bytes
+from fastpca._core.types import Array
+from fastpca._io.base import Source
+from fastpca._io.objects.device import to_host
 from fastpca._system.progress import progress_bar
-from fastpca._sources.device import to_host
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.model import Model
-from fastpca._values.options import Options, format_bytes
-from fastpca._values.types import Array
 
 NEIGHBOURS = 10
 _MOST_QUERIES, _LEAST_QUERIES = 1000, 50

@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from fastpca._values.model import Model
-from fastpca._values.types import Array
+from fastpca._core.model import Model
+from fastpca._core.types import Array
 
 METRICS = ("l2", "cosine", "dot")
 

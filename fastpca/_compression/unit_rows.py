@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._backends.fold import canonical, dense
-from fastpca._sources.arrow import pa
-from fastpca._sources.base import Labelled, Part, Source
-from fastpca._sources.device import to_host
-from fastpca._values.model import is_single
-from fastpca._values.types import Array, Values
+from fastpca._core.model import is_single
+from fastpca._core.types import Array, Values
+from fastpca._io.arrow import pa
+from fastpca._io.base import Labelled, Part, Source
+from fastpca._io.objects.device import to_host
 
 _BLOCK_ENTRIES = 1 << 18
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from fastpca._compression.quantiser import Quantiser
-from fastpca._sinks.table import tables
-from fastpca._sources.arrow import LABELS_KEY, pa
-from fastpca._sources.base import Labelled
-from fastpca._storage import archive_footer, model_file
+from fastpca._io.arrow import LABELS_KEY, pa
+from fastpca._io.base import Labelled
+from fastpca._io.sinks.table import tables
+from fastpca._io.storage import archive_footer, model_file
 from fastpca._system.extras import require
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._core.model import Model
+from fastpca._core.types import Array
 from fastpca._estimators.fitted import Fitted
-from fastpca._values.model import Model
-from fastpca._values.types import Array
 
 SOLVED = (
     "components_",

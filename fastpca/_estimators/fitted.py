@@ -7,18 +7,18 @@ from typing import Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from fastpca import _fit
 from fastpca._backends.loader import Kept
+from fastpca._core.columns import check_moments, too_few_rows
+from fastpca._core.description import Description
+from fastpca._core.inputs import FilePath, Weights
+from fastpca._core.model import Model, is_single
+from fastpca._core.moments import Moments, merge
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import NOISE
+from fastpca._engine import fitting
 from fastpca._estimators.settings import Settings
-from fastpca._sources.base import Source
-from fastpca._storage.model_file import Saved
-from fastpca._values.columns import check_moments, too_few_rows
-from fastpca._values.description import Description
-from fastpca._values.inputs import FilePath, Weights
-from fastpca._values.model import Model, is_single
-from fastpca._values.moments import Moments, merge
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import NOISE
+from fastpca._io.base import Source
+from fastpca._io.storage.model_file import Saved
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,16 +38,21 @@ class Fitted:
 
     @classmethod
     def of_rows(
-        cls, source: Source, settings: Settings, weights: Weights, checkpoint: FilePath | None, kept: Kept | None = None
+        cls,
+        source: Source,
+        settings: Settings,
+        weights: Weights,
+        checkpoint: FilePath | None,
+        kept: Kept | None = None,
     ) -> Self:
-        fit = _fit.fit(source, settings.options, weights, checkpoint, kept)
+        fit = fitting.fit(source, settings.options, weights, checkpoint, kept)
         model = _model(fit, settings)
         fit.discard_checkpoints()
         return cls(source.description, settings, fit.plan, model, fit.moments, incremental=False)
 
     @classmethod
     def of_batch(cls, source: Source, settings: Settings, weights: Weights) -> Self:
-        moments, plan = _fit.batch_moments(source, settings.options, weights)
+        moments, plan = fitting.batch_moments(source, settings.options, weights)
         return cls(source.description, settings, plan, moments=moments)
 
     @classmethod
@@ -83,14 +88,14 @@ class Fitted:
         if cause := too_few_rows(self.moments):
             raise NotFittedError(cause)
         try:
-            fit = _fit.fit_moments(self.moments, self.plan, self.data, self.settings.options)
+            fit = fitting.fit_moments(self.moments, self.plan, self.data, self.settings.options)
         except ValueError as error:
             # Also an AttributeError, so that hasattr and a notebook's display survive it.
             raise NotFittedError(str(error)) from error
         return replace(self, model=_model(fit, self.settings))
 
 
-def _model(fit: _fit.Fit, settings: Settings) -> Model:
+def _model(fit: fitting.Fit, settings: Settings) -> Model:
     if fit.warning:
         warnings.warn(fit.warning, ConvergenceWarning, stacklevel=4)
     return settings.kept(fit.model)

@@ -11,20 +11,20 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastpca import _fit, _likelihood
 from fastpca._backends.loader import Kept
+from fastpca._core.inputs import Data, FilePath, InKind, Seed, Weights
+from fastpca._core.model import Model
+from fastpca._core.options import Options
+from fastpca._core.plan import Plan
+from fastpca._core.types import Array
+from fastpca._engine import fitting, likelihood
+from fastpca._engine.transform import Projection, check_columns, matched
 from fastpca._estimators import attributes, pickles
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings, scores
-from fastpca._sources import open_source
-from fastpca._sources.base import Source
-from fastpca._storage import model_file
-from fastpca._transform import Projection, check_columns, matched
-from fastpca._values.inputs import Data, FilePath, InKind, Seed, Weights
-from fastpca._values.model import Model
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.types import Array
+from fastpca._io import open_source
+from fastpca._io.base import Source
+from fastpca._io.storage import model_file
 
 _DENSITY = ("explained_variance_", "noise_variance_")
 
@@ -211,7 +211,7 @@ class PCA(TransformerMixin, BaseEstimator):
         self._hold(Fitted.of_rows(source, self._settings(), sample_weight, checkpoint, kept))
         return scores(self._current(), source, self._options(), kept)
 
-    @available_if(lambda self: _fit.takes_one_pass(self.svd_solver))
+    @available_if(lambda self: fitting.takes_one_pass(self.svd_solver))
     def partial_fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
         """Add a batch of any size. The result is that of one fit to all the rows so far.
 
@@ -292,7 +292,7 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> plan.solver, plan.passes
         ('covariance_eigh', 1)
         """
-        return _fit.explain(open_source(X), self._options())
+        return fitting.explain(open_source(X), self._options())
 
     def transform(self, X: Data) -> InKind:
         """Return the scores of X.
@@ -400,7 +400,7 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> round(PCA(1).fit(X).reconstruction_error(X), 6)
         0.1
         """
-        return _likelihood.reconstruction_error(self._current(), self._open(X), self._options())
+        return likelihood.reconstruction_error(self._current(), self._open(X), self._options())
 
     def score_samples(self, X: Data) -> Array:
         """Return each row's log-likelihood under probabilistic PCA.
@@ -420,7 +420,7 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> PCA(1).fit(X).score_samples([[0, 0], [0, 4]]).round(2)
         array([ -2.53, -14.53])
         """
-        return _likelihood.log_likelihoods(self._current(*_DENSITY), self._open(X), self._options())
+        return likelihood.log_likelihoods(self._current(*_DENSITY), self._open(X), self._options())
 
     def score(self, X: Data, y: object = None) -> float:
         """Return the rows' mean log-likelihood under probabilistic PCA.
@@ -442,7 +442,7 @@ class PCA(TransformerMixin, BaseEstimator):
         -3.28
         """
         model = self._current(*_DENSITY)
-        return _likelihood.mean_log_likelihood(model, self._open(X), self._options())
+        return likelihood.mean_log_likelihood(model, self._open(X), self._options())
 
     def get_covariance(self) -> Array:
         """Return the covariance of probabilistic PCA, in the original units.
@@ -458,7 +458,7 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> PCA(1).fit(X).get_covariance().diagonal().round(2)
         array([6.  , 0.67])
         """
-        return _likelihood.covariance(self._current(*_DENSITY))
+        return likelihood.covariance(self._current(*_DENSITY))
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance()`.
@@ -474,7 +474,7 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> PCA(1).fit(X).get_precision().diagonal().round(2)
         array([0.17, 1.5 ])
         """
-        return _likelihood.precision(self._current(*_DENSITY))
+        return likelihood.precision(self._current(*_DENSITY))
 
     def get_feature_names_out(self, input_features: Sequence[str] | Array | None = None) -> Array:
         """Return the scores' names.

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fastpca._core.description import Description
+from fastpca._core.model import is_single
 from fastpca._estimators import old_pickles
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings
-from fastpca._storage import container, model_file
-from fastpca._values.description import Description
-from fastpca._values.model import is_single
+from fastpca._io.storage import container, model_file
 
 _DATA_FACTS = ("width", "dtype", "home", "names", "image_shape")
 

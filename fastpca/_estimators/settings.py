@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fastpca._backends.loader import Kept
-from fastpca._sources.base import Source
-from fastpca._transform import Projection
-from fastpca._values.inputs import InKind
-from fastpca._values.model import Model
-from fastpca._values.options import Options
+from fastpca._core.inputs import InKind
+from fastpca._core.model import Model
+from fastpca._core.options import Options
+from fastpca._engine.transform import Projection
+from fastpca._io.base import Source
 
 DEFAULTS = {field.name: field.default for field in fields(Options)}
 

@@ -5,18 +5,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fastpca._backends.rates import Rates, block_size
+from fastpca._core.description import Description
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.model import is_single
+from fastpca._core.options import Options, format_bytes
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import Spectrum, check_count
+from fastpca._core.types import Products
 from fastpca._planner import precision
 from fastpca._planner.layout import Layout, fit_layout, for_gpu, map_layout
 from fastpca._planner.placement import Resources, choose_backend
 from fastpca._solvers import SOLVERS
 from fastpca._solvers.base import FIRST_GUESS, Job, Solver
-from fastpca._values.description import Description
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.model import is_single
-from fastpca._values.options import Options, format_bytes
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import Spectrum, check_count
-from fastpca._values.types import Products
 
 _STEP_LIMIT = 300
 
@@ -77,7 +77,9 @@ def plan_after(
     """
     products, automatic = plan.products, options.svd_solver == "auto"
     if spectrum is None:
-        return replace(plan, products="double") if products != "double" and data.rereadable else None
+        return (
+            replace(plan, products="double") if products != "double" and data.rereadable else None
+        )
     cause = "left the smallest variances unresolved"
     if spectrum.shortfall and automatic:
         among, cause = [solver for solver in ROUTINE if not solver.iterative], "did not converge"

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from fastpca._core.description import Description
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.options import Options, format_bytes
 from fastpca._solvers.base import Job, Solver
-from fastpca._values.description import Description
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.options import Options, format_bytes
 
 _BLOCK_BYTES = 4 << 20
 _BLAS_BUFFERS = 4 << 20

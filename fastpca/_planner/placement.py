@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fastpca._backends import Status, rates_of, require
 from fastpca._backends.rates import Rates
-from fastpca._values.choices import CHOICES
-from fastpca._values.description import Description
-from fastpca._values.errors import BackendError
-from fastpca._values.options import Options
+from fastpca._core.choices import CHOICES
+from fastpca._core.description import Description
+from fastpca._core.errors import BackendError
+from fastpca._core.options import Options
 
 _NUMBA_BYTES = 256 << 20
 """What importing Numba and compiling a kernel add to the process."""
@@ -76,13 +76,15 @@ def choose_backend(
     else:
         kernels, because = "numba", "the job is large enough for compiled kernels"
     if executor == "dask":
-        return Placement("dask", kernels, executor, why if wanted == "dask" else "the input is Dask's")
-    return Placement(kernels, kernels, executor, because + (" and no GPU can be used" if pays else ""))
+        return Placement(
+            "dask", kernels, executor, why if wanted == "dask" else "the input is Dask's"
+        )
+    return Placement(
+        kernels, kernels, executor, because + (" and no GPU can be used" if pays else "")
+    )
 
 
-def _for_device_input(
-    wanted: str, executor: str, why: str, resources: Resources
-) -> Placement:
+def _for_device_input(wanted: str, executor: str, why: str, resources: Resources) -> Placement:
     if wanted in ("numpy", "numba"):
         raise BackendError(
             f"backend={wanted!r} computes on the CPU, and the input is on a GPU. "

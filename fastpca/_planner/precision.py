@@ -3,15 +3,15 @@
 import numpy as np
 
 from fastpca._backends.rates import Rates
+from fastpca._core.columns import Columns
+from fastpca._core.description import Description
+from fastpca._core.model import is_single
+from fastpca._core.options import Options
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import Spectrum
+from fastpca._core.types import Array, Products
 from fastpca._solvers import SOLVERS
 from fastpca._solvers.base import Job, Solver
-from fastpca._values.columns import Columns
-from fastpca._values.description import Description
-from fastpca._values.model import is_single
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import Spectrum
-from fastpca._values.types import Array, Products
 
 # How far above its noise a variance must stand to count as resolved. Iteration promises more.
 _MARGIN = {"fast": 1e3, "single": 1e3, "double": 1e5}

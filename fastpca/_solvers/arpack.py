@@ -4,12 +4,12 @@ import numpy as np
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from fastpca._backends.rates import Rates
+from fastpca._core.linalg import beyond, completed
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import NOISE, Spectrum, count_for_fraction, known_count
+from fastpca._core.types import Array, Products
 from fastpca._solvers.base import FIRST_GUESS, Footprint, Job, Operator, Solver
 from fastpca._solvers.randomized import basis_footprint
-from fastpca._values.linalg import beyond, completed
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._values.types import Array, Products
 
 
 class Arpack(Solver):

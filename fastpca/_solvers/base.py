@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.rates import Rates
-from fastpca._values.columns import Columns
-from fastpca._values.description import Description
-from fastpca._values.moments import Form
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import Spectrum
-from fastpca._values.types import Array, Dense, Products
+from fastpca._core.columns import Columns
+from fastpca._core.description import Description
+from fastpca._core.moments import Form
+from fastpca._core.options import Options
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import Spectrum
+from fastpca._core.types import Array, Dense, Products
 
 FIRST_GUESS = 22
 """The components that an iterative solver starts with, when k is a fraction."""

@@ -4,15 +4,13 @@ import numpy as np
 
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.rates import Rates
-from fastpca._solvers.base import Footprint, Job, Operator, Solver
+from fastpca._core.columns import Columns
+from fastpca._core.model import is_single
+from fastpca._core.options import Options
+from fastpca._core.spectrum import Spectrum
+from fastpca._core.types import Products
+from fastpca._solvers.base import Footprint, Job, Solver
 from fastpca._solvers.symmetric import spectrum_of
-from fastpca._values.columns import Columns
-from fastpca._values.model import is_single
-from fastpca._values.moments import Moments
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import Spectrum
-from fastpca._values.types import Products
 
 
 class Covariance(Solver):

@@ -4,13 +4,11 @@ import numpy as np
 
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.rates import Rates
-from fastpca._solvers.base import Footprint, Job, Operator, Solver
-from fastpca._values.columns import Columns
-from fastpca._values.moments import Moments
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import NOISE, Spectrum, choose_count
-from fastpca._values.types import Products
+from fastpca._core.columns import Columns
+from fastpca._core.options import Options
+from fastpca._core.spectrum import NOISE, Spectrum, choose_count
+from fastpca._core.types import Products
+from fastpca._solvers.base import Footprint, Job, Solver
 
 
 class Full(Solver):

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from fastpca._backends.algebra import Algebra
-from fastpca._values.linalg import beyond, orthonormal
-from fastpca._values.types import Array, Dense
+from fastpca._core.linalg import beyond, orthonormal
+from fastpca._core.types import Array, Dense
 
 
 class Ritz(NamedTuple):
@@ -56,7 +56,9 @@ def iterate(
         silent_steps -= 1
         if silent_steps < 0 or is_full or not step:
             lower, solver = np.tril(projected[:size, :size]), algebra.for_square(size)
-            values, coordinates = solver.eigenpairs(solver.place(lower + np.tril(lower, -1).T), size)
+            values, coordinates = solver.eigenpairs(
+                solver.place(lower + np.tril(lower, -1).T), size
+            )
             coordinates = np.ascontiguousarray(coordinates)
             # Only the newest block's image leaves the basis, so it alone makes the residuals.
             last = coordinates[:, newest]

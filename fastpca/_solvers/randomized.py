@@ -6,15 +6,15 @@ import numpy as np
 
 from fastpca._backends.rates import Rates, block_size
 from fastpca._backends.threads import serial_blas
+from fastpca._core.columns import Columns
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.model import is_single
+from fastpca._core.options import Options
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import NOISE, Spectrum, count_for_fraction, known_count
+from fastpca._core.types import Array, Products
 from fastpca._solvers import krylov
 from fastpca._solvers.base import FIRST_GUESS, Footprint, Job, Operator, Solver
-from fastpca._values.columns import Columns
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.model import is_single
-from fastpca._values.options import Options
-from fastpca._values.plan import Plan
-from fastpca._values.spectrum import NOISE, Spectrum, count_for_fraction, known_count
-from fastpca._values.types import Array, Products
 
 _TOLERANCE = 1e-5
 _STEPS = 6
@@ -89,9 +89,7 @@ def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
                 noise /= np.sqrt(matrix.width)  # Rounding spreads over all directions.
             error = _errors(ritz, block, noise)[: min(count, room)].max()
             # A block that proves too small need not converge before it is widened.
-            if steps >= limit or (
-                not fixed and error <= (tolerance if count <= room else 1e-2)
-            ):
+            if steps >= limit or (not fixed and error <= (tolerance if count <= room else 1e-2)):
                 break
         if count <= room or (steps >= limit and not fixed):
             break

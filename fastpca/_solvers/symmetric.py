@@ -6,11 +6,11 @@ import numpy as np
 
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.rates import Rates, block_size
+from fastpca._core.columns import Columns
+from fastpca._core.options import Options
+from fastpca._core.spectrum import NOISE, Spectrum, choose_count, known_count
+from fastpca._core.types import Array, Dense, Products
 from fastpca._solvers import krylov
-from fastpca._values.columns import Columns
-from fastpca._values.options import Options
-from fastpca._values.spectrum import NOISE, Spectrum, choose_count, known_count
-from fastpca._values.types import Array, Dense, Products
 
 
 def spectrum_of(

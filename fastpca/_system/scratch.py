@@ -10,15 +10,20 @@ OLD = ".fastpca-old"
 """The subfolder in which a store waits while it is replaced."""
 
 announce: Callable[[Path], object] | None = None
-"""Told of each folder before it exists. The command line's supervisor sets it."""
+"""Told of each such path. The command line's supervisor sets it."""
+
+
+def note(path: Path) -> None:
+    """Have a temporary file or folder removed even if this process is killed."""
+    if announce:
+        announce(path)
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     """Yield a new private folder in `parent`, and remove it afterwards."""
     folder = parent / f".fastpca-{os.urandom(6).hex()}"
-    if announce:
-        announce(folder)
+    note(folder)
     try:
         folder.mkdir(0o700)
         yield folder
@@ -28,6 +33,8 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def discard(folder: Path) -> None:
     """Remove a scratch folder, after putting back a store whose successor never arrived."""
+    if folder.is_file():
+        folder.unlink(missing_ok=True)
     for store in folder.glob(f"{OLD}/*"):
         if not (home := folder.with_name(store.name)).exists():
             store.rename(home)

@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize, to_rgba_array
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 from fastpca.plot._style import GREY, INK, PALETTE, below, breadth, literal, shortened
 
 GAPS = frozenset({"", "None", "nan", "NaN", "NA", "N/A", "<NA>", "NaT", "null"})

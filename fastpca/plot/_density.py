@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 from fastpca.plot._colors import Groups, Shades, color_bar
 
 _BLUES = LinearSegmentedColormap.from_list("rows", ["#bfe0e0", "#4ba8c9", "#2b55a8", "#0d1440"])

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from fastpca._values.model import Model
-from fastpca._values.types import Array
+from fastpca._core.model import Model
+from fastpca._core.types import Array
 from fastpca.plot._style import percent
 
 if TYPE_CHECKING:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastpca._rows import read_head
-from fastpca._sources import scan
-from fastpca._transform import matched
-from fastpca._values.model import Model
-from fastpca._values.types import Array
+from fastpca._core.model import Model
+from fastpca._core.types import Array
+from fastpca._engine.rows import read_head
+from fastpca._engine.transform import matched
+from fastpca._io import scan
 from fastpca.plot._fitted import Fitted, model_of, title
 from fastpca.plot._style import INK, axes
 from fastpca.plot._turns import drawing

@@ -12,7 +12,7 @@ from mpl_toolkits.mplot3d import Axes3D
 from mpl_toolkits.mplot3d.proj3d import proj_transform
 from scipy.spatial.distance import cdist
 
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 from fastpca.plot._style import GREY, literal
 
 # From a point to its label: directions in order of preference, at distances in points.

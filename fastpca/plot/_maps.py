@@ -11,12 +11,12 @@ from matplotlib.patheffects import withStroke
 from mpl_toolkits.mplot3d import Axes3D
 from numpy.typing import ArrayLike
 
-from fastpca._rows import open_twice, read_column, read_scores
-from fastpca._sources import scan
-from fastpca._sources.base import Source
-from fastpca._sources.device import to_host
-from fastpca._values.model import Model
-from fastpca._values.types import Array
+from fastpca._core.model import Model
+from fastpca._core.types import Array
+from fastpca._engine.rows import open_twice, read_column, read_scores
+from fastpca._io import scan
+from fastpca._io.base import Source
+from fastpca._io.objects.device import to_host
 from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
 from fastpca.plot._density import draw_density
 from fastpca.plot._fitted import (
@@ -32,7 +32,7 @@ from fastpca.plot._style import BLUE, FAINT, INK, axes, tidy
 from fastpca.plot._turns import drawing
 
 if TYPE_CHECKING:
-    from fastpca._cluster import Clustering
+    from fastpca._analysis.cluster import Clustering
     from fastpca._estimators.pca import PCA
 
 PerRow: TypeAlias = ArrayLike | str | None

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fastpca import compress, decompress, open_archive
-from fastpca._storage import archive_footer
+from fastpca._io.storage import archive_footer
 from tests.compression.helpers import closeness, embeddings, python_of
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -17,7 +17,7 @@ from tests.gpu.stand_in import arrays, cublas, machine
 PACKAGE = Path(fastpca.__file__).parent
 CALLERS = [
     *PACKAGE.glob("_backends/cupy/*.py"),
-    PACKAGE / "_sources/device.py",
+    PACKAGE / "_io/objects/device.py",
     *Path(__file__).parents[2].glob("benchmarks/gpu/*.py"),
 ]
 

@@ -7,7 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from fastpca import PCA
-from fastpca._bench.synthetic import dense_rows
+from fastpca._analysis.bench.synthetic import dense_rows
 
 ROWS, WIDTH = 40_000, 130
 

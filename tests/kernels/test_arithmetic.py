@@ -7,8 +7,8 @@ from scipy import sparse
 from fastpca._backends import load_kernels
 from fastpca._backends.base import Block, Panel
 from fastpca._backends.numba import amx
-from fastpca._values.errors import NotFinite
-from fastpca._values.model import Affine
+from fastpca._core.errors import NotFinite
+from fastpca._core.model import Affine
 
 LAYOUTS = {
     "C": np.ascontiguousarray,

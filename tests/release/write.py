@@ -16,9 +16,9 @@ from unittest.mock import patch
 
 import joblib
 import numpy as np
+from fastpca._matrix.checkpoint import Checkpoint
 
 import fastpca
-from fastpca._matrix.checkpoint import Checkpoint
 
 # Only now, so that fastpca is the release's and the tests are this repository's.
 sys.path.insert(0, str(Path(__file__).parents[2]))

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from fastpca._sinks import bands, check_output, write_blocks
-from fastpca._sources import open_source, select
-from fastpca._sources.base import Labelled
+from fastpca._io import open_source, select
+from fastpca._io.base import Labelled
+from fastpca._io.sinks import bands, check_output, write_blocks
 from tests.sources.helpers import NAMES, X, labels, read
 
 SUFFIXES = [".npy", ".parquet", ".zarr", ".h5", ".csv", ".tsv"]
@@ -112,8 +112,8 @@ def test_failure_changes_nothing(tmp_path, suffix, error):
 def test_disk_that_fills(tmp_path):
     script = f"""
 import resource, numpy as np
-from fastpca._sinks import write_blocks
-from fastpca._sources.base import Labelled
+from fastpca._io.sinks import write_blocks
+from fastpca._io.base import Labelled
 resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 block = Labelled(np.random.default_rng(0).random((100_000, 2)))
 for suffix in {SUFFIXES}:

@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 from scipy import sparse
 
-from fastpca._sources import open_source, scan, select
+from fastpca._io import open_source, scan, select
 from tests.sources.helpers import NAMES, X, check, labels, read
 
 IMAGES = np.random.default_rng(1).integers(0, 256, (12, 5, 4, 3), np.uint8)

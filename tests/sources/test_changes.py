@@ -14,8 +14,8 @@ from PIL import Image
 from scipy import sparse
 
 from fastpca import PCA, compress, scan
-from fastpca._sources import stamps
-from fastpca._sources.stamps import StampedPart
+from fastpca._io import stamps
+from fastpca._io.stamps import StampedPart
 from tests.sources.helpers import NAMES, X, read
 from tests.sources.test_arrays import WRITERS, annotated, vecs
 

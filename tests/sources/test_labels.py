@@ -7,7 +7,7 @@ import pytest
 from pyarrow import feather
 
 from fastpca import scan
-from fastpca._sources.base import LABEL_BYTES
+from fastpca._io.base import LABEL_BYTES
 
 ROWS, LONG = 6000, 4000
 VALUES = np.arange(ROWS, dtype=float)

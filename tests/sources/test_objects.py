@@ -10,7 +10,7 @@ import pytest
 import zarr
 from scipy import sparse
 
-from fastpca._sources import open_source, scan
+from fastpca._io import open_source, scan
 from tests.sources.helpers import X, check, read
 
 
@@ -99,7 +99,7 @@ def test_core_inputs_need_no_extra(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["pyarrow", "h5py", "zarr", "PIL", "charset_normalizer"]))
 import numpy as np, pandas as pd, pathlib
-from fastpca._sources import open_source
+from fastpca._io import open_source
 x = np.eye(3)
 np.save("1.npy", x), np.save("2.npy", x), np.savez_compressed("x.npz", x)
 for data in ["*.npy", "x.npz", np.load("1.npy", "r"), iter([x]), pd.DataFrame(x, list("abc"))]:

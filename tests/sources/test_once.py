@@ -16,10 +16,10 @@ import zarr
 from scipy import sparse
 
 from fastpca import PCA, scan
-from fastpca._sources import chunked
-from fastpca._sources.text import grid, part
-from fastpca._sources.text.dialect import WIDE
-from fastpca._sources.zarr import StampedStore
+from fastpca._io import chunked
+from fastpca._io.files.zarr import StampedStore
+from fastpca._io.text import grid, part
+from fastpca._io.text.dialect import WIDE
 from tests.oracle import assert_matches, decaying, oracle
 from tests.sources.helpers import X, check, labels, read
 from tests.sources.test_arrays import IMAGES
@@ -89,7 +89,7 @@ def lines(values, separator=","):
 @pytest.mark.parametrize("solver", ["gram", "randomized"])
 @pytest.mark.parametrize("files", [1, 2])
 def test_wide_text_is_parsed_once(tmp_path, monkeypatch, solver, files):
-    monkeypatch.setattr("fastpca._sources.text.sample.SAMPLE_SIZE", 1000)
+    monkeypatch.setattr("fastpca._io.text.sample.SAMPLE_SIZE", 1000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     text = "\n".join([",".join(GENES), *lines(BROAD)])
     (path := tmp_path / "x.csv").write_text(text)

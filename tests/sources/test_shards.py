@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fastpca._sources import open_source, scan, select
+from fastpca._io import open_source, scan, select
 from tests.sources.helpers import NAMES, X, check, labels, read
 
 

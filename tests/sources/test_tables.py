@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from fastpca._sources import open_source, scan, select
+from fastpca._io import open_source, scan, select
 from tests.sources.helpers import NAMES, X, check, labels, read
 
 IDS = (2**60 + np.arange(len(X))).tolist()

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastpca._cli.reading import reading_options
-from fastpca._sources import open_source, scan
-from fastpca._sources.text import dialect, lines
+from fastpca._io import open_source, scan
+from fastpca._io.text import dialect, lines
 from tests.sources.helpers import check, labels, read
 
 CLEAN = "name,a,b\nZoé,1234.5,-2\nBob,0.25,7\nAnn,3,1000000\n"

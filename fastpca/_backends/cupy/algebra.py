@@ -10,15 +10,22 @@ import numpy as np
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.cupy import eigen
 from fastpca._backends.cupy.card import launch
-from fastpca._backends.cupy.memory import Scratch, available, download, exhausted, upload, working_budget
+from fastpca._backends.cupy.memory import (
+    Scratch,
+    available,
+    download,
+    exhausted,
+    upload,
+    working_budget,
+)
 from fastpca._backends.cupy.rates import EIGH_SIZES, gpu_rates
 from fastpca._backends.cupy.sparse import densified
 from fastpca._backends.cupy.squares import add_products
 from fastpca._backends.cupy.sums import widen
 from fastpca._backends.threads import serial_blas
-from fastpca._sources.device import DeviceCsr
-from fastpca._values.description import Description
-from fastpca._values.types import Array, Dense, Values
+from fastpca._core.description import Description
+from fastpca._core.types import Array, Dense, Values
+from fastpca._io.objects.device import DeviceCsr
 
 
 class CupyAlgebra(Algebra):
@@ -72,7 +79,11 @@ class CupyAlgebra(Algebra):
         size, rates = len(matrix), gpu_rates()
         # cuSOLVER's own errors are RuntimeErrors. The host has room, and a second opinion.
         with suppress(MemoryError, RuntimeError, np.linalg.LinAlgError):
-            if tolerance and 3 * count < size and rates.iterated(size, count) < rates.direct(size, count):
+            if (
+                tolerance
+                and 3 * count < size
+                and rates.iterated(size, count) < rates.direct(size, count)
+            ):
                 with serial_blas():
                     if found := eigen.leading(matrix, count, tolerance, self, rates):
                         return found

@@ -7,7 +7,7 @@ each call names its arithmetic, and takes an operand in either order without cop
 import cupy
 import numpy as np
 
-from fastpca._values.types import Dense
+from fastpca._core.types import Dense
 
 # From cublas_api.h and library_types.h.
 _PLAIN, _TRANSPOSED = 0, 1

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastpca._values.types import Dense, DType
+from fastpca._core.types import Dense, DType
 
 GAINS = 256
 """The length of the table of gains, which the kernels are compiled with."""

@@ -7,8 +7,8 @@ import numpy as np
 from fastpca._backends.algebra import Algebra
 from fastpca._backends.cupy import blas
 from fastpca._backends.cupy.rates import GpuRates, filter_block
-from fastpca._values.linalg import orthonormal
-from fastpca._values.types import Array, Dense
+from fastpca._core.linalg import orthonormal
+from fastpca._core.types import Array, Dense
 
 _MOST_DEGREE = 24
 # Natural logarithms of how far the largest eigenvector may outgrow the others in one round: at

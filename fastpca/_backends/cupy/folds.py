@@ -17,8 +17,8 @@ from fastpca._backends.cupy.slices import SliceSquare
 from fastpca._backends.cupy.squares import add_products, square_for, symmetric, takes_slices
 from fastpca._backends.cupy.sums import Tally, measure, roots_of, widen
 from fastpca._backends.fold import GROWTH, whole_step
-from fastpca._values.moments import Moments, merge, shortened
-from fastpca._values.types import Array, Products, Dense
+from fastpca._core.moments import Moments, merge, shortened
+from fastpca._core.types import Array, Dense, Products
 
 _QR_ROWS = 1 << 16
 
@@ -93,7 +93,11 @@ class ScatterFold(VarianceFold):
 
     def begin(self, block: Block) -> None:
         products = self._products
-        if products != "double" and not takes_slices(self.width) and not self._squares_fit_float32(block):
+        if (
+            products != "double"
+            and not takes_slices(self.width)
+            and not self._squares_fit_float32(block)
+        ):
             products = "double"
         self._square = square_for(self.width, products, self._budget)
 

@@ -7,8 +7,8 @@ from fastpca._backends import gaps
 from fastpca._backends.cupy.card import lane_count, launch, walk
 from fastpca._backends.cupy.memory import upload
 from fastpca._backends.cupy.sums import widen
-from fastpca._sources.device import DeviceCsr
-from fastpca._values.types import Array, Dense
+from fastpca._core.types import Array, Dense
+from fastpca._io.objects.device import DeviceCsr
 
 _SEARCHED_ENTRIES = 1 << 22
 

@@ -17,11 +17,11 @@ from fastpca._backends.cupy.folds import ByteFold, RootFold, ScatterFold, Varian
 from fastpca._backends.cupy.memory import Scratch, download, upload, working_budget
 from fastpca._backends.cupy.squares import square_for, symmetric, takes_slices
 from fastpca._backends.cupy.sums import ProductSum, Tally, roots_of, widen
-from fastpca._sources.device import DeviceCsr, is_on_device
-from fastpca._values.description import Description
-from fastpca._values.model import Affine
-from fastpca._values.moments import Form, Moments, merge
-from fastpca._values.types import Array, Dense, DType, Products, Values
+from fastpca._core.description import Description
+from fastpca._core.model import Affine
+from fastpca._core.moments import Form, Moments, merge
+from fastpca._core.types import Array, Dense, DType, Products, Values
+from fastpca._io.objects.device import DeviceCsr, is_on_device
 
 _Rows = TypeVar("_Rows", Block, Panel)
 
@@ -63,7 +63,9 @@ class CupyKernels(Kernels):
         with self._beside(blocks) as (ready, budget):
             shift, basis = upload(shift), basis if stays else upload(basis, dtype)
             total, stored = ProductSum(width, count, dtype, square=False), None
-            scratch = Scratch(dtype, budget, lambda rows: [rows * width, rows * count, total.room(rows)])
+            scratch = Scratch(
+                dtype, budget, lambda rows: [rows * width, rows * count, total.room(rows)]
+            )
             for values, weights in ready:
                 if isinstance(values, DeviceCsr):
                     stored = cupy.zeros((width, count)) if stored is None else stored
@@ -85,7 +87,9 @@ class CupyKernels(Kernels):
             for values, shifts, weights in ready:
                 shift, roots = upload(shifts[:, None]), roots_of(weights, slice(None))
                 for piece in square.pieces(len(values)):
-                    square.add(values[piece], shift[piece], None if roots is None else roots[piece], tally)
+                    square.add(
+                        values[piece], shift[piece], None if roots is None else roots[piece], tally
+                    )
             return symmetric(square.result(), tally.read()[1])
 
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
@@ -96,7 +100,9 @@ class CupyKernels(Kernels):
             for values, shifts, _ in ready:
                 for piece in scratch.pieces(len(values)):
                     part = widen(values[piece], upload(shifts[piece, None]), out=scratch.buffers[0])
-                    results.append(blas.multiply(part, mixes, scratch.matrix(1, len(part), count)).get())
+                    results.append(
+                        blas.multiply(part, mixes, scratch.matrix(1, len(part), count)).get()
+                    )
         return np.concatenate(results)
 
     def projector(self, affine: Affine, dtype: DType) -> Projector:
@@ -117,7 +123,9 @@ class CupyKernels(Kernels):
     def _dense_projector(self, affine: Affine) -> Callable[[Dense, Dense], None]:
         (width, count), work = affine.matrix.shape, affine.matrix.dtype
         shift, matrix, bias = upload(affine.shift), upload(affine.matrix, work), upload(affine.bias)
-        scratch = Scratch(work, working_budget(self._data), lambda rows: [rows * width, rows * count])
+        scratch = Scratch(
+            work, working_budget(self._data), lambda rows: [rows * width, rows * count]
+        )
 
         def project(values: Dense, out: Dense) -> None:
             for piece in scratch.pieces(len(values)):
@@ -137,7 +145,9 @@ class CupyKernels(Kernels):
             yield chain([] if first is None else [first], blocks), working_budget(self._data)
 
 
-def _fold(width: int, form: Form, products: Products, byte_kind: str, budget: int) -> ByteFold | RootFold | VarianceFold:
+def _fold(
+    width: int, form: Form, products: Products, byte_kind: str, budget: int
+) -> ByteFold | RootFold | VarianceFold:
     if byte_kind:
         return ByteFold(width, 128 if byte_kind == "u" else 0, budget)
     if form == "root":

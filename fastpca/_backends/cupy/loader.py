@@ -12,10 +12,10 @@ from fastpca._backends.cupy.sparse import densified
 from fastpca._backends.cupy.staging import delivering, staged
 from fastpca._backends.loader import Kept, Loader
 from fastpca._backends.threads import prefetched
-from fastpca._sources.base import Part
-from fastpca._sources.device import DeviceCsr, is_on_device
-from fastpca._values.description import Description
-from fastpca._values.types import Array, Dense, DType, Values
+from fastpca._core.description import Description
+from fastpca._core.types import Array, Dense, DType, Values
+from fastpca._io.base import Part
+from fastpca._io.objects.device import DeviceCsr, is_on_device
 
 _KEPT_SHARE_OF_MEMORY = 0.6
 _ALL_ROWS = 1 << 62
@@ -63,7 +63,7 @@ class CupyLoader(Loader):
 
     def _on_device(self, part: Part, height: int) -> Iterator[Values]:
         read = prefetched(part.blocks(height)) if self._data.home == "disk" else part.blocks(height)
-        blocks = (block for block in read if block.shape[0])
+        blocks: Iterator[Values] = (block for block in read if block.shape[0])
         if (first := next(blocks, None)) is None:
             return
         place, height = _place(first), min(height, part.rows or height)

@@ -8,10 +8,10 @@ import cupyx
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastpca._values.description import Description
-from fastpca._values.errors import MemoryLimitError
-from fastpca._values.options import format_bytes
-from fastpca._values.types import Array, Dense
+from fastpca._core.description import Description
+from fastpca._core.errors import MemoryLimitError
+from fastpca._core.options import format_bytes
+from fastpca._core.types import Array, Dense
 
 T = TypeVar("T")
 
@@ -106,7 +106,7 @@ class Scratch:
 
 
 def pinned(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Return host memory that the bus reads and writes directly, or plain memory if none is left."""
+    """Return host memory that the bus reads and writes directly, or else plain memory."""
     try:
         return cupyx.empty_pinned(shape, dtype)
     except (MemoryError, cupy.cuda.runtime.CUDARuntimeError):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastpca._backends.rates import Rates
-from fastpca._values.description import Description
-from fastpca._values.types import Products
+from fastpca._core.description import Description
+from fastpca._core.types import Products
 
 SLICES = {"fast": 2, "single": 3}
 """The bytes that a float is cut into, for integer tensor cores."""
@@ -78,7 +78,11 @@ class GpuRates(Rates):
         if not self.is_here:
             return Rates().krylov_step(width, block)
         basis = min(width, 4 * block)
-        return self.multiplying(14 * width * basis * block, "double") + self.direct(basis, basis) + 1e-3
+        return (
+            self.multiplying(14 * width * basis * block, "double")
+            + self.direct(basis, basis)
+            + 1e-3
+        )
 
     def left_to_cpu(self, side: int | None, own: str) -> str:
         if not self.is_here:
@@ -110,4 +114,6 @@ def gpu_rates(threads: int = 1, is_here: bool = True) -> GpuRates:
     from fastpca._backends.cupy.slices import integers_work
 
     size = card().processors / _PROCESSORS
-    return GpuRates(threads, size=size, quick_doubles=card().quick_doubles, has_integers=integers_work)
+    return GpuRates(
+        threads, size=size, quick_doubles=card().quick_doubles, has_integers=integers_work
+    )

@@ -14,7 +14,7 @@ from fastpca._backends.cupy import blas
 from fastpca._backends.cupy.card import is_by_column, launch, walk
 from fastpca._backends.cupy.memory import Scratch, upload
 from fastpca._backends.cupy.sums import Tally, measure
-from fastpca._values.types import Dense
+from fastpca._core.types import Dense
 
 _STRIP = {1: 512, 2: 256, 3: 256}
 """The columns in one product, for each count of slices. Narrow strips hug the triangle."""
@@ -59,7 +59,9 @@ class SliceSquare:
             rest = cut[:, first * slices :]
             blas.multiply_bytes(rest, height * slices, room)
             place = (first, height, span, width)
-            launch("add_slices", height * span, room, runs, slices, *place, self._peaks, self._total)
+            launch(
+                "add_slices", height * span, room, runs, slices, *place, self._peaks, self._total
+            )
 
     def result(self) -> Dense:
         """Only the upper triangle counts."""

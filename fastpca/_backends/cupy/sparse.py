@@ -10,10 +10,10 @@ from fastpca._backends.cupy.card import lane_count, launch
 from fastpca._backends.cupy.memory import Scratch, upload
 from fastpca._backends.cupy.rates import SPARSE_FILL
 from fastpca._backends.cupy.squares import add_products, symmetric
-from fastpca._sources.device import DeviceCsr
-from fastpca._values.errors import NotFinite
-from fastpca._values.moments import Form, Moments, merge
-from fastpca._values.types import Array, Dense, DType
+from fastpca._core.errors import NotFinite
+from fastpca._core.moments import Form, Moments, merge
+from fastpca._core.types import Array, Dense, DType
+from fastpca._io.objects.device import DeviceCsr
 
 _NEARLY_FULL = 0.9
 """In a column that is no fuller, the squared mean is at most 9 variances, so little cancels."""
@@ -28,7 +28,9 @@ class SparseFold:
     def took(self, block: DeviceCsr) -> bool:
         """Add the block, unless it is better or more safely added as a dense one."""
         (rows, width), origin = block.shape, np.zeros(self._width)
-        if self._form == "root" or (self._form == "scatter" and block.nnz > SPARSE_FILL * rows * width):
+        if self._form == "root" or (
+            self._form == "scatter" and block.nnz > SPARSE_FILL * rows * width
+        ):
             return False
         counts, sums, squares, is_sorted = _survey(block, origin)
         full = counts > _NEARLY_FULL * rows
@@ -61,13 +63,17 @@ def times(block: DeviceCsr, matrix: Dense, bias: Dense, out: Dense) -> Dense:
     return out
 
 
-def add_normal_product(block: DeviceCsr, shift: Dense, basis: Dense, total: Dense, budget: int) -> None:
+def add_normal_product(
+    block: DeviceCsr, shift: Dense, basis: Dense, total: Dense, budget: int
+) -> None:
     """Add AᵀA·basis, for A = block - shift."""
     count, shift = basis.shape[1], shift.reshape(1, -1)
     bias = blas.multiply(shift, basis, cupy.empty((1, count)), factor=-1)[0]
     scratch = Scratch(np.float64, budget, lambda rows: [rows * count])
     for piece in scratch.pieces(block.shape[0]):
-        scores = times(block[piece], basis, bias, scratch.matrix(0, piece.stop - piece.start, count))
+        scores = times(
+            block[piece], basis, bias, scratch.matrix(0, piece.stop - piece.start, count)
+        )
         _launch("add_transposed", count, block[piece], count, scores, total)
         blas.multiply(shift.T, blas.column_sums(scores).reshape(1, -1), total, factor=-1, keep=1)
 

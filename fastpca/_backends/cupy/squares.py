@@ -11,8 +11,8 @@ from fastpca._backends.cupy.memory import Scratch, download, upload
 from fastpca._backends.cupy.rates import SLICE_WIDTH, SLICES
 from fastpca._backends.cupy.slices import SliceSquare, integers_work
 from fastpca._backends.cupy.sums import ProductSum, Tally, widen
-from fastpca._values.errors import NotFinite
-from fastpca._values.types import Array, Dense, Products
+from fastpca._core.errors import NotFinite
+from fastpca._core.types import Array, Dense, Products
 
 
 class FloatSquare:

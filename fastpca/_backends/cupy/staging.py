@@ -16,10 +16,10 @@ from scipy import sparse
 
 from fastpca._backends.cupy.card import is_by_column
 from fastpca._backends.cupy.memory import available, download, is_pinned, pinned, shrinking
-from fastpca._sources.array import row_range
-from fastpca._sources.base import even_ranges
-from fastpca._sources.device import DeviceCsr
-from fastpca._values.types import Array, Dense, DType, Values
+from fastpca._core.types import Array, Dense, DType, Values
+from fastpca._io.array import row_range
+from fastpca._io.base import even_ranges
+from fastpca._io.objects.device import DeviceCsr
 
 _SLOTS = 3
 _ALIGNMENT = 256
@@ -58,7 +58,9 @@ def delivering(threads: int) -> Iterator[Callable[[Dense, Array], None]]:
         _finish(list(chain(*underway)))
 
 
-def staged(blocks: Iterator[Values], height: int, threads: int, fleeting: bool = False) -> Iterator[Values]:
+def staged(
+    blocks: Iterator[Values], height: int, threads: int, fleeting: bool = False
+) -> Iterator[Values]:
     """Yield blocks of up to `height` rows on the device, each valid until the next is asked for.
 
     The same holds for `fleeting` blocks on the host.
@@ -119,7 +121,9 @@ class _Slot:
                 continue
             copies.append(self._device[span].view(dtype).reshape(array.shape))
             source = np.asarray(array)
-            if fleeting or not (array.flags.c_contiguous and array.dtype == dtype and is_pinned(array)):
+            if fleeting or not (
+                array.flags.c_contiguous and array.dtype == dtype and is_pinned(array)
+            ):
                 if self._buffer is None:
                     self._buffer = pinned(self._device.shape, np.uint8)
                 source = self._buffer[span].view(dtype).reshape(array.shape)

@@ -7,8 +7,8 @@ from fastpca._backends.cupy import blas
 from fastpca._backends.cupy.card import GAINS, is_by_column, lane_count, launch, walk
 from fastpca._backends.cupy.memory import upload
 from fastpca._backends.fold import GOLDEN
-from fastpca._values.errors import NotFinite
-from fastpca._values.types import Array, Dense, DType
+from fastpca._core.errors import NotFinite
+from fastpca._core.types import Array, Dense, DType
 
 SYRK_WIDTH = 512
 """A narrower square has too few tiles to fill the card, so its rows are multiplied in batches."""
@@ -118,7 +118,9 @@ def widen(
     return out.reshape(width, rows).T if is_by_column(block) else out.reshape(rows, width)
 
 
-def measure(block: Dense, shift: Dense, roots: Dense | None, tally: Tally, peaks: Dense | None = None) -> None:
+def measure(
+    block: Dense, shift: Dense, roots: Dense | None, tally: Tally, peaks: Dense | None = None
+) -> None:
     """Do the same with no output."""
     if roots is not None or shift.ndim == 2:
         widen(block, shift, roots, tally=tally, peaks=peaks)

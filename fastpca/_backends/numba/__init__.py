@@ -14,9 +14,9 @@ from fastpca._backends.numba.folds import ByteFold, FloatFold, RoundedFold
 from fastpca._backends.numba.products import DenseProjector, NormalProduct, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
 from fastpca._backends.numpy import NumpyKernels
-from fastpca._values.model import Affine
-from fastpca._values.moments import Form
-from fastpca._values.types import Array, Products, Values
+from fastpca._core.model import Affine
+from fastpca._core.moments import Form
+from fastpca._core.types import Array, Products, Values
 
 
 class NumbaKernels(NumpyKernels):

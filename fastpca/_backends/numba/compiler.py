@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import Value, View, builder
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 
 _compiling = Lock()
 

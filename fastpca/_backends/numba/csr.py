@@ -8,7 +8,7 @@ from fastpca._backends.numba.compiler import kernel
 from fastpca._backends.numba.scatter import SQUARES, SUMS
 from fastpca._backends.numba.simd import Value, Variable, View, below, constant, loop, multiply_add
 from fastpca._backends.numba.strips import aligned_zeros
-from fastpca._values.types import Array, Values
+from fastpca._core.types import Array, Values
 
 _BAND_BYTES = 128
 """Rows of the matrix are visited at random, so it is multiplied in bands that fit the cache."""

@@ -9,8 +9,8 @@ from fastpca._backends.fold import Fold, fits_float32, whole_step
 from fastpca._backends.numba import amx, csr, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
-from fastpca._values.moments import Form, Moments
-from fastpca._values.types import Array, Products, Values
+from fastpca._core.moments import Form, Moments
+from fastpca._core.types import Array, Products, Values
 
 
 class FloatFold(Fold):

@@ -25,7 +25,7 @@ from fastpca._backends.numba.tiles import (
     tile_count,
     tiles,
 )
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 
 _CHUNK = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""

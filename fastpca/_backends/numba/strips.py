@@ -20,7 +20,7 @@ from fastpca._backends.numba.simd import (
     shuffle,
     when,
 )
-from fastpca._values.types import Array
+from fastpca._core.types import Array
 
 LINE = 64
 """The bytes in a cache line."""

@@ -43,7 +43,9 @@ CONTENTS = {
     "cupy.linalg": _picked(arrays, "eigh qr cholesky"),
     "cupy.cuda": {
         **_picked(machine, "Device Stream Event get_current_stream"),
-        "get_allocator": lambda: machine.Memory if machine.card().pooled else machine.MemoryPool.malloc,
+        "get_allocator": lambda: (
+            machine.Memory if machine.card().pooled else machine.MemoryPool.malloc
+        ),
     },
     "cupy.cuda.cublas": _picked(cublas, "gemmEx gemmStridedBatchedEx dsyrk ssyrk"),
     "cupy.cuda.device": _picked(cublas, "get_cublas_handle"),

@@ -158,7 +158,9 @@ class ndarray:
     def astype(self, dtype, order="K", copy=True):
         if dtype == self.dtype and not copy:
             return self
-        return placed(operand(self).astype(dtype), "F" if order == "K" and self.flags.f_contiguous else "C")
+        return placed(
+            operand(self).astype(dtype), "F" if order == "K" and self.flags.f_contiguous else "C"
+        )
 
     def get(self, out=None):
         counts["syncs"] += 1

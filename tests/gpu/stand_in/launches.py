@@ -18,7 +18,7 @@ _PRELUDE = """
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 template <typename T> void atomicAdd(T* place, T value) { *place += value; }
 template <typename T> void atomicMax(T* place, T value) { if (value > *place) *place = value; }
-template <typename T> T atomicExch(T* place, T value) { T old = *place; *place = value; return old; }
+template <typename T> T atomicExch(T* place, T value) { T t = *place; *place = value; return t; }
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;
     unsigned result = 0;
@@ -54,7 +54,18 @@ def _library(code):
     ]
     with TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
-        command = ["g++", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-nostdlib", "-xc++", "-", "-o", path]
+        command = [
+            "g++",
+            "-O1",
+            "-fno-strict-aliasing",
+            "-shared",
+            "-fPIC",
+            "-nostdlib",
+            "-xc++",
+            "-",
+            "-o",
+            path,
+        ]
         subprocess.run(command, input="".join([_PRELUDE, code, *launchers]), text=True, check=True)
         return ctypes.CDLL(str(path))
 

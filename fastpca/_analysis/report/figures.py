@@ -1,0 +1,218 @@
+"""The plots that suit a data set, as SVG for a wide screen and for a phone."""
+
+import base64
+import io
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastpca import plot
+from fastpca._analysis.report.findings import Findings
+from fastpca._core.options import parse_bytes
+from fastpca._core.types import Array
+from fastpca._engine.rows import read_column
+from fastpca._engine.transform import Projection
+from fastpca._io import scan
+from fastpca.plot._colors import GAPS, cluster_coloring, coloring
+from fastpca.plot._images import can_show
+from fastpca.plot._maps import MOST_POINTS, draw_map
+from fastpca.plot._style import percent
+from fastpca.plot._turns import default_style
+
+# The browser sets the text, so that it is sharp, and right in any script.
+_SVG = {"svg.fonttype": "none", "svg.hashsalt": "fastpca"}
+_MISSING_LETTERS = re.compile("Glyph .* missing|Matplotlib currently does not support")
+# The page stretches each picture, which enlarges its text with no setting for other plots to see.
+_ZOOM = 1.1
+_PHONE = 4.4
+_MOST_ROWS, _ROW_BYTES = 2_000_000, 200
+_MOST_NAMED_ROWS, _MOST_GROUPS = 1000, 12
+_MOST_ARROWS = 10
+
+
+class Picture(NamedTuple):
+    wide: str
+    phone: str
+    caption: str
+
+
+def figures(found: Findings, color: str | None, labels: str | None) -> dict[str, Picture]:
+    model, k = found.fit.model, found.k or found.count_for(0.9)
+    # A long tail would squeeze the components that matter against the axis.
+    leading = model.truncate(min(model.count, max(30, 2 * (k or 15))))
+    pictures = {
+        "scree": _picture(
+            lambda ax: plot.scree(leading, k, ax=ax),
+            "Bars are each component's share of the variance, and the line is their running total.",
+            (5.4, 4),
+            3.6,
+        )
+    }
+    if model.count > 1 and model.total_variance:
+        pictures |= _maps(found, color, labels)
+    if model.image_shape and can_show(model.image_shape):
+        return pictures | _images(found, model.image_shape)
+    height = 0.9 + 0.27 * min(model.width, 12)
+    for pc in range(1, min(model.count, 2) + 1):
+        draw = partial(plot.loadings, model, pc, top=12)
+        pictures[f"pc{pc}"] = _picture(
+            draw, f"The largest loadings of PC{pc}.", (5.2, height), height
+        )
+    return pictures
+
+
+def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, Picture]:
+    model, rows = found.fit.model.truncate(2), found.fit.rows_read
+    most = _MOST_ROWS
+    if found.options.memory_limit is not None:
+        most = min(most, max(1000, parse_bytes(found.options.memory_limit) // _ROW_BYTES))
+
+    def sampled(blocks: Iterable[Array]) -> Array:
+        return np.concatenate(list(_thinned(blocks, most / rows)))
+
+    color = _group_column(found) if color is None else color
+    labels = _name_column(found) if labels is None else labels
+    as_fitted = replace(model, names=found.source.description.names)
+    points = sampled(b.values for b in Projection(as_fitted, found.source, found.options).blocks())
+    colors = coloring(sampled(read_column(found.source, color)), color) if color else None
+    names = sampled(read_column(found.source, labels)) if labels else None
+
+    caption = "Each point is a row. Rows that lie close together are alike"
+    if len(points) > MOST_POINTS:
+        caption = "The colour shows where the rows crowd. Rows that lie close together are alike"
+    caption += (
+        f" in the {percent(model.ratios.sum())} of the variance that these two components hold."
+    )
+    if len(points) < rows:
+        caption += f" Drawn from {len(points):,} of the {rows:,} rows, picked at random."
+    if labels:
+        caption += " Names are left out where there is no room."
+    draw = partial(draw_map, model, (0, 1), points)
+    pictures = {
+        "map": _picture(partial(draw, colors=colors, names=names), caption, (10.4, 6.4), 5.2)
+    }
+    if model.image_shape is None and (model.names or model.width <= 3 * _MOST_ARROWS):
+        pictures["biplot"] = _picture(
+            partial(draw, colors=colors, arrows=_MOST_ARROWS),
+            "The same rows, with an arrow for each column"
+            + f" among the {_MOST_ARROWS} strongest" * (model.width > _MOST_ARROWS)
+            + ". Rows that lie further along an arrow tend to have more of that column, and "
+            "columns whose arrows point the same way rise together.",
+            (10.4, 6),
+            5.2,
+        )
+    if clusters := found.clustering:
+        colors = cluster_coloring(clusters.labels, clusters.core)
+        colors = colors._replace(codes=sampled([colors.codes]), core=sampled([clusters.core]))
+        pictures["clusters"] = _picture(
+            partial(draw, colors=colors),
+            f"Core points have at least {clusters.min_samples} rows within {clusters.eps:g}, "
+            "themselves included. Border points lie that close to a core point. The rest is noise.",
+            (10.4, 6),
+            5.2,
+        )
+    return pictures
+
+
+def _thinned(blocks: Iterable[Array], share: float) -> Iterator[Array]:
+    """Keep the same random rows of any column, however it is cut into blocks."""
+    generator = np.random.default_rng(0)
+    return (block[generator.random(len(block)) < share] for block in blocks)
+
+
+def _distinct(values: Array) -> set[str]:
+    return set(map(str, values)) - GAPS
+
+
+def _group_column(found: Findings) -> str | None:
+    # In sorted data, the first rows may all be of one group.
+    for least in (2, 1):
+        for name, values in found.head_labels.items():
+            fewest = least if len(values) < found.fit.rows_read else 2
+            if fewest <= len(_distinct(values)) <= min(_MOST_GROUPS, len(values) / 2):
+                return name
+    return None
+
+
+def _name_column(found: Findings) -> str | None:
+    if found.fit.rows_read > _MOST_NAMED_ROWS or found.fit.model.image_shape:
+        return None
+    for name, values in found.head_labels.items():
+        words = [text for text in _distinct(values) if any(map(str.isalpha, text))]
+        if len(words) > 0.6 * len(values):
+            return name
+    return None
+
+
+def _images(found: Findings, shape: tuple[int, ...]) -> dict[str, Picture]:
+    model = found.fit.model
+    kept, tall = model.truncate(found.k or model.count), min(shape[0] / shape[1], 3)
+    examples = found.head[np.unique(np.linspace(0, len(found.head) - 1, 3).astype(int))]
+    images, count = scan(examples.reshape(-1, *shape)), min(11, model.count)
+
+    def eigenfaces(ax: Axes) -> None:
+        plot.eigenfaces(model, columns=3 if _on_a_phone(ax) else 6, ax=ax)
+
+    def reconstructions(ax: Axes) -> None:
+        steps = 3 if _on_a_phone(ax) else 5
+        ks = np.unique(np.geomspace(1, kept.count, steps + 1)[1:].round().astype(int))
+        plot.reconstructions(kept, images, ks.tolist(), ax=ax)
+
+    return {
+        "eigenfaces": _picture(
+            eigenfaces,
+            "The mean image and the leading components. Every image is the mean plus a mix of "
+            "components, which add light where they are bright and take it away where dark.",
+            (10.4, 1.65 * (count // 6 + 1) * (tall + 0.24)),
+            1.4 * (count // 3 + 1) * (tall + 0.24),
+        ),
+        "reconstructions": _picture(
+            reconstructions,
+            "Some of the images, rebuilt from their first k scores.",
+            (10.4, 1.65 * (len(examples) * (tall + 0.06) + 0.24)),
+            1.05 * (len(examples) * (tall + 0.06) + 0.24),
+        ),
+    }
+
+
+def _picture(
+    draw: Callable[..., object], caption: str, size: tuple[float, float], phone_height: float
+) -> Picture:
+    return Picture(_svg(draw, size), _svg(draw, (_PHONE, phone_height)), caption)
+
+
+def _svg(draw: Callable[..., object], size: tuple[float, float]) -> str:
+    with default_style(_SVG), _any_letters():
+        figure = Figure((size[0] / _ZOOM, size[1] / _ZOOM), layout="constrained")
+        file = io.BytesIO()
+        draw(ax=figure.add_subplot())
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file, format="svg", dpi=170 * _ZOOM, metadata=blank)
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _on_a_phone(ax: Axes) -> bool:
+    return ax.figure.bbox.width / ax.figure.dpi <= _PHONE
+
+
+@contextmanager
+def _any_letters() -> Iterator[None]:
+    """Hide warnings of letters that the browser will supply.
+
+    `catch_warnings` swaps the whole list of filters, which two threads can leave swapped for good.
+    """
+    filters, ours = cast(list, warnings.filters), ("ignore", _MISSING_LETTERS, UserWarning, None, 0)
+    filters.insert(0, ours)
+    try:
+        yield
+    finally:
+        if ours in filters:
+            filters.remove(ours)

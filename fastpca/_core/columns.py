@@ -1,0 +1,112 @@
+"""How each column is centred and scaled, as decided by its moments."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastpca._core.errors import Overflow
+from fastpca._core.moments import Moments
+from fastpca._core.options import Options
+from fastpca._core.types import Array
+
+_MOST_FILLER = 1 << 22
+"""Weights may add components beyond the number of rows only while all hold this many entries."""
+
+
+class Columns(NamedTuple):
+    moments: Moments
+    centered: bool
+    scale: Array
+    """What solvers divide by. For a column with no variance, the model has 1 instead."""
+    variance: Array
+    """Of each standardised column, about the centre: the diagonal of the covariance matrix."""
+
+    @classmethod
+    def of(cls, moments: Moments, options: Options, dtype: DTypeLike) -> "Columns":
+        """`dtype` is that of the stored values."""
+        if cause := too_few_rows(moments):
+            raise ValueError(cause)
+        check_moments(moments, options)
+        mean, divisor = moments.mean, moments.weight - 1
+        variance = np.maximum(moments.squares, 0) / divisor
+        # A deviation far below the spacing of the values is rounding: the column is constant.
+        variance[np.sqrt(variance) <= 1e-3 * np.spacing(np.abs(mean))] = 0
+        if not variance.any() and 0 < np.abs(mean).max() < 1e-140:
+            raise ValueError("The values are too small: their squares underflow. Rescale the data.")
+        scale = np.ones_like(mean)
+        if options.scale is not None:  # It would make rounding as large as any signal.
+            constant = varies_by_rounding(moments, dtype)
+            if options.center:  # Solvers still see that rounding, so shrink it out of their sight.
+                scale[constant] = np.maximum(1, 1e12 * np.sqrt(variance[constant]))
+            variance[constant] = 0
+        if options.scale == "std":
+            np.sqrt(variance, out=scale, where=variance > 0)
+        elif options.scale == "range" and moments.low is not None and moments.high is not None:
+            np.subtract(moments.high, moments.low, out=scale, where=variance > 0)
+        if not options.center:
+            variance += mean**2 * (moments.weight / divisor)
+        return cls(moments, bool(options.center), scale, variance / scale**2)
+
+    @property
+    def center(self) -> Array:
+        return self.moments.mean if self.centered else np.zeros_like(self.scale)
+
+    @property
+    def divisor(self) -> float:
+        return self.moments.weight - 1
+
+    @property
+    def most_components(self) -> int:
+        """min(n, d), where a row of weight 2 counts as two."""
+        width = len(self.scale)
+        return min(
+            width, max(self.moments.rows, min(int(self.moments.weight), _MOST_FILLER // width))
+        )
+
+    @property
+    def rank_bound(self) -> int:
+        """Components past this one have no variance, whatever the values are."""
+        return min(int(np.count_nonzero(self.variance)), self.moments.rows - self.centered)
+
+
+def epsilon(dtype: DTypeLike) -> float:
+    """The relative rounding of stored values. float16's last bit is large enough to be signal."""
+    dtype = np.dtype(dtype)
+    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else float).eps)
+
+
+def varies_by_rounding(moments: Moments, dtype: DTypeLike) -> Array:
+    """Mark the columns whose deviation is at most one unit in the last place of their values."""
+    rounding = epsilon(dtype)
+    # Just under a power of two, some values have the wider spacing that lies above it.
+    unit = np.spacing(np.abs(moments.mean) * (1 + rounding)) * (rounding / epsilon(float))
+    return np.sqrt(np.maximum(moments.squares, 0) / moments.weight) <= unit
+
+
+def check_moments(moments: Moments, options: Options) -> None:
+    """Refuse moments that no further rows could make usable."""
+    if not moments.rows:
+        return
+    if options.scale == "range" and moments.low is None:
+        raise ValueError(
+            "scale='range' needs the extremes of all the rows, and some were added without it. "
+            "Set it before the first partial_fit."
+        )
+    if not moments.squares.max() < 1e308 / len(moments.origin) or (
+        not options.center and np.abs(moments.mean).max() > 1e150
+    ):
+        raise Overflow("The values are too large: their squares overflow. Rescale the data.")
+
+
+def too_few_rows(moments: Moments) -> str | None:
+    """Say why the divisor n - 1 is unusable, if it is."""
+    # Weights that were normalised add up to 1 only to rounding, perhaps float32's.
+    if moments.weight > 1 + 1e-5:
+        return None
+    if moments.weight == moments.rows:
+        return f"PCA needs at least 2 rows, but there are {moments.rows} sample(s) to fit."
+    return (
+        f"The weights add up to {moments.weight:g}, and must add up to more than 1: a weight "
+        "counts how often its row occurs. Multiply normalised weights by the number of rows."
+    )

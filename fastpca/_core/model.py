@@ -1,0 +1,185 @@
+"""A fitted model. Signs, ratios, noise variance and whitening are decided here and only here."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastpca._core.columns import epsilon, varies_by_rounding
+from fastpca._core.description import Description
+from fastpca._core.linalg import completed, orthonormal
+from fastpca._core.options import is_count_or_fraction
+from fastpca._core.spectrum import Spectrum, count_for_fraction
+from fastpca._core.types import Array
+
+# Loadings this close count as tied, so that solvers and backends agree on a component's sign.
+_TIE = 1e-4
+
+
+class Affine(NamedTuple):
+    """The map (x - shift) @ matrix + bias. Its arrays share the dtype of the products."""
+
+    shift: Array
+    matrix: Array
+    bias: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Components act on standardised rows, (x - center) / scale."""
+
+    mean: Array
+    scale: Array
+    components: Array
+    """k x d, in the dtype of the fitted attributes. All other arrays are float64."""
+    variances: Array
+    negligible: Array
+    """For each component, the variance that rounding alone could explain."""
+    total_variance: float
+    rows: int
+    weight: float
+    centered: bool
+    whiten: bool
+    residuals: Array | None = None
+    names: tuple[str, ...] | None = None
+    image_shape: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":
+        columns, count, rank = spectrum.columns, len(spectrum.variances), spectrum.rank
+        variances = np.where(np.arange(count) < rank, spectrum.variances, 0)
+        vectors = spectrum.vectors[:rank]
+        if not columns.variance.all():
+            vectors = np.where(columns.variance > 0, vectors, 0)
+            if spectrum.residuals is not None:  # Iteration leaves more than rounding there.
+                vectors = orthonormal(vectors)
+        components = _with_fixed_signs(completed(vectors, count))
+
+        # Values stored as float32 carry their own rounding, which whitening must not blow up.
+        spacing, moments = epsilon(data.dtype), columns.moments
+        mean, total = moments.mean, float(columns.variance.sum())
+        rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
+        if columns.centered:
+            rounding += 2 * columns.variance * varies_by_rounding(moments, data.dtype)
+        rounding[columns.variance == 0] = 0
+        # Not through BLAS, whose threads take longer to wake than this does, and then spin.
+        negligible = np.einsum("ij,ij,j->i", components, components, rounding)
+        in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
+        single = is_single(data.dtype) and in_range and not double
+        return cls(
+            mean,
+            np.where(columns.variance > 0, columns.scale, 1),
+            components.astype(np.float32 if single else np.float64, order="C", copy=False),
+            variances,
+            negligible,
+            total,
+            moments.rows,
+            moments.weight,
+            columns.centered,
+            bool(whiten),
+            spectrum.residuals,
+            data.names,
+            data.image_shape,
+        )
+
+    @property
+    def count(self) -> int:
+        return len(self.components)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    @property
+    def center(self) -> Array:
+        return self.mean if self.centered else np.zeros(self.width)
+
+    @property
+    def ratios(self) -> Array:
+        return self.variances / (self.total_variance or 1)
+
+    @property
+    def noise_variance(self) -> float:
+        """The mean of the min(n, d) - k variances that are dropped."""
+        rest = max(0.0, self.total_variance - float(self.variances.sum()))
+        return rest / self.dropped if self.dropped > 0 else 0.0
+
+    @property
+    def dropped(self) -> int:
+        return min(self.width, max(self.rows, int(self.weight))) - self.count
+
+    @property
+    def score_names(self) -> list[str]:
+        return [f"pca{i}" for i in range(self.count)]
+
+    def truncate(self, wanted: int | float) -> "Model":
+        if not is_count_or_fraction(wanted):
+            raise ValueError(f"Give a count from 1 or a fraction between 0 and 1, not {wanted!r}.")
+        count = wanted
+        if wanted < 1:
+            count = count_for_fraction(self.variances, self.total_variance, wanted)
+        if count > self.count:
+            raise ValueError(
+                f"Cannot truncate to {wanted}: the model has {self.count} components, which keep "
+                f"{self.ratios.sum():.4%} of the variance. Fit again with more."
+            )
+        return self.leading(int(count))
+
+    def leading(self, count: int) -> "Model":
+        return replace(
+            self,
+            components=self.components[:count].copy(),
+            variances=self.variances[:count],
+            negligible=self.negligible[:count],
+            residuals=None if self.residuals is None else self.residuals[:count],
+        )
+
+    def projection(self, dtype: DTypeLike) -> Affine:
+        """Return the map from rows to scores, in `dtype` if that can hold it."""
+        if not self.count:
+            raise ValueError("The model has no components, so there are no scores.")
+        # On wide data, copying the components would take as long as using them.
+        matrix = (self.components if (self.scale == 1).all() else self.components / self.scale).T
+        if self.whiten:
+            deviations = self._deviations()
+            matrix = matrix * np.divide(
+                1, deviations, out=np.zeros(self.count), where=deviations > 0
+            )
+        dtype = _holding(dtype, matrix, self.center)
+        shift = self.center.astype(dtype)
+        # What rounding the centre to float32 loses comes back through the bias.
+        matrix = matrix.astype(dtype, copy=False)
+        return Affine(shift, matrix, np.einsum("i,ij", (shift - self.center).astype(dtype), matrix))
+
+    def reconstruction(self, dtype: DTypeLike) -> Affine:
+        """Return the map from scores to rows, in `dtype` if that can hold it."""
+        matrix = self.components if (self.scale == 1).all() else self.components * self.scale
+        if self.whiten:
+            matrix = matrix * self._deviations()[:, None]
+        dtype = _holding(dtype, matrix, self.center)
+        matrix = matrix.astype(dtype, copy=False)
+        return Affine(np.zeros(self.count, dtype), matrix, self.center.astype(dtype))
+
+    def _deviations(self) -> Array:
+        return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))
+
+
+def is_single(dtype: np.dtype[np.generic]) -> bool:
+    """Whether input of this dtype gives float32 results."""
+    return dtype.kind == "f" and dtype.itemsize <= 4
+
+
+def _holding(dtype: DTypeLike, matrix: Array, center: Array) -> DTypeLike:
+    """Widen float32 for a map whose entries would leave its range."""
+    if dtype == np.float64:
+        return dtype
+    largest = max(matrix.max(), -matrix.min())
+    fits = (largest == 0 or 1e-30 < largest < 1e30) and np.abs(center).max() < 1e38
+    return dtype if fits else np.float64
+
+
+def _with_fixed_signs(vectors: Array) -> Array:
+    sizes = np.abs(vectors)
+    leaders = (sizes >= (1 - _TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    return np.multiply(vectors, np.sign(vectors[np.arange(len(vectors)), leaders, None]), out=sizes)

@@ -1,0 +1,109 @@
+"""What a solver returns, and how many of its components a setting asks for."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from fastpca._core.columns import Columns
+from fastpca._core.options import Options
+from fastpca._core.types import Array
+
+NOISE = {"fast": 4e-5, "single": 1e-7, "double": 4e-15}
+"""A generous bound on the relative rounding of a covariance, for each precision of products."""
+
+
+class Spectrum(NamedTuple):
+    """The leading eigenpairs of the covariance matrix of the standardised data."""
+
+    columns: Columns
+    variances: Array
+    """Descending, one for each component to keep."""
+    vectors: Array
+    """Orthonormal rows. Those with no variance may be left off the end."""
+    noise: Array
+    """For each variance, the most that the solver's rounding could have made from nothing."""
+    residuals: Array | None = None
+    shortfall: str | None = None
+    """What an iterative solver reached, if it did not converge."""
+
+    @property
+    def rank(self) -> int:
+        """The number of leading components that have variance."""
+        real = (self.variances > self.noise)[: min(len(self.vectors), self.columns.rank_bound)]
+        return len(real) if real.all() else int(real.argmin())
+
+    def unresolved(self, margin: float) -> Array:
+        """Mark the components that may have variance, but less than `margin` times the noise."""
+        possible = np.arange(len(self.variances)) < self.columns.rank_bound
+        return possible & (self.variances <= margin * self.noise)
+
+
+def known_count(columns: Columns, options: Options) -> int | None:
+    """Return the number of components, or None if it depends on the variances."""
+    rows, width, most = columns.moments.rows, len(columns.scale), columns.most_components
+    if options.n_components is None:
+        return most
+    check_count(options, max(rows, most), width)
+    return options.count
+
+
+def check_count(options: Options, rows: int | None, width: int) -> None:
+    if rows is not None and rows < 2:  # Too few for any count, which the fit itself will say.
+        rows = None
+    most = width if rows is None else min(rows, width)
+    if options.count is not None and options.count > most:
+        shape = f"n_features={width}" + ("" if rows is None else f" and n_samples={rows}")
+        raise ValueError(
+            f"n_components={options.count} must be between 1 and "
+            f"min(n_samples, n_features)={most}: the data has {shape}."
+        )
+    if options.n_components == "mle" and rows is not None and rows < width:
+        raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
+
+
+def choose_count(variances: Array, columns: Columns, options: Options) -> int:
+    """Return the number of components, given all the variances or enough of them."""
+    if (count := known_count(columns, options)) is not None:
+        return count
+    if options.fraction is None:
+        return _likeliest_rank(variances, columns.moments.weight)
+    count = count_for_fraction(variances, columns.variance.sum(), options.fraction)
+    return min(count, len(variances), columns.most_components)
+
+
+def count_for_fraction(variances: Array, total: float, fraction: float) -> int:
+    """Return the least k that keeps the fraction; one more than there are, if none does."""
+    # The slack makes a fraction that is met exactly give the same k on every backend.
+    return int(np.searchsorted(np.cumsum(variances), fraction * total * (1 - 1e-12))) + 1
+
+
+def _likeliest_rank(variances: Array, rows: float) -> int:
+    """Maximise the Laplace evidence of Minka, "Automatic choice of dimensionality for PCA"."""
+    width = len(variances)
+    floor = max(variances[0] * 1e-15, np.finfo(float).tiny)
+    values = np.maximum(variances, floor)
+    best, best_evidence = 1, -np.inf
+    prior = kept = gaps = inverse_gaps = 0.0
+    with np.errstate(divide="ignore"):
+        for k in range(1, min(width - 1, int((values > floor).sum())) + 1):
+            # Each k adds only its own terms to the running sums, so the search is O(d²).
+            newest, half = values[k - 1], (width - k + 1) / 2
+            prior += gammaln(half) - half * np.log(np.pi) - np.log(2)
+            kept += np.log(newest)
+            gaps += np.log(newest - values[k:]).sum()
+            inverse_gaps += np.log(1 / newest - 1 / values[: k - 1]).sum()
+            rest = values[k:].mean()
+            across = (width - k) * np.log(np.maximum(1 / rest - 1 / values[:k], 0)).sum()
+            freedom = width * k - k * (k + 1) / 2
+            curvature = gaps + inverse_gaps + across + freedom * np.log(rows)
+            evidence = (
+                prior
+                - rows / 2 * (kept + (width - k) * np.log(rest))
+                + (freedom + k) / 2 * np.log(2 * np.pi)
+                - curvature / 2
+                - k / 2 * np.log(rows)
+            )
+            if best_evidence < evidence < np.inf:
+                best, best_evidence = k, evidence
+    return best

@@ -1,0 +1,1 @@
+"""The pass runner, and the jobs on it: fitting, projecting and scoring."""

@@ -1,0 +1,111 @@
+"""Inputs: each kind of data as a `Source`."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fastpca._io.base import Source
+from fastpca._io.options import ScanOptions
+from fastpca._io.recognise import open_images, open_object
+from fastpca._io.shards import select
+
+__all__ = ["Source", "open_source", "scan", "select"]
+
+_DEFAULTS = ScanOptions()
+
+
+def open_source(data: object) -> Source:
+    """Return the source for anything that `PCA.fit` accepts."""
+    return open_object(data, _DEFAULTS)
+
+
+def scan(
+    data: object,
+    *,
+    columns: Iterable[str | int] | str | int | None = None,
+    exclude: Iterable[str | int] | str | int | None = None,
+    key: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    na_values: Iterable[str] | str | None = None,
+    encoding: str | None = None,
+) -> Source:
+    """Open an input that needs options, to pass as `X`. Only its first rows are read.
+
+    Parameters
+    ----------
+    data : path, folder, glob, list of those, table or array
+        An array of shape (n, h, w[, c]) is taken as n images.
+    columns, exclude : list of str or int, optional
+        The columns to use, and to leave out: names, positions that count from 0 over all fields,
+        or ranges such as "1-13". By default, a table's one list column, or else all its numbers.
+        The other columns become labels.
+    key : str, optional
+        The array to read, in a file that holds several.
+    separator : str, optional
+        The character between the fields of a text table; " " stands for any run of blanks.
+    decimal : {".", ","}, optional
+        The decimal mark of a text table. The other mark then separates thousands.
+    header : bool, optional
+        Whether a text table's first row names its columns.
+    skip_lines : int, optional
+        The number of lines above a text table.
+    na_values : list of str, optional
+        More spellings of a missing value in a text table.
+    encoding : str, optional
+        The encoding of a text table, such as "cp1251".
+
+    Returns
+    -------
+    Source
+        Its `notes` say which columns are used and how a text file was understood.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import fastpca
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> path = pathlib.Path(folder.name, "pets.csv")
+    >>> _ = path.write_text("id;name;kg;cm\\n1;Rex;30,5;61\\n2;Tom;4,2;25\\n3;Bo;12,0;40\\n")
+    >>> pets = fastpca.scan(path, exclude="id")
+    >>> print(*pets.notes, sep="\\n")
+    Read as utf-8 text, separated by semicolons, with the names on line 1.
+    The decimal mark is a comma.
+    Columns used (2): kg, cm.
+    Columns set aside as labels (1): name.
+    Numeric columns left out (1): id.
+    >>> fastpca.PCA(1).fit_transform(pets).shape
+    (3, 1)
+    >>> folder.cleanup()
+    """
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+        raise ValueError(f"The separator must be one character, tab or space, not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if skip_lines is not None and skip_lines < 0:
+        raise ValueError(f"The number of lines to skip must be 0 or more, not {skip_lines}.")
+    options = ScanOptions(
+        columns=None if columns is None else _listed(columns),
+        exclude=_listed(exclude),
+        key=key,
+        separator=separator,
+        decimal=decimal,
+        header=header,
+        skip_lines=skip_lines,
+        na_values=tuple(map(str, _listed(na_values))),
+        encoding=encoding,
+    )
+    if isinstance(data, Source) and options != _DEFAULTS:
+        raise ValueError("This input is already open. Give all options in one call of scan.")
+    if isinstance(data, np.ndarray) and data.ndim in (3, 4):
+        return open_images(data, options)
+    return open_object(data, options)
+
+
+def _listed(items: Iterable[str | int] | int | None) -> tuple[str | int, ...]:
+    if items is None:
+        return ()
+    return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)

@@ -1,0 +1,170 @@
+"""Dense arrays in HDF5 and Zarr, which are sliced alike and decoded a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product, starmap
+from math import prod
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastpca._core.description import Description
+from fastpca._core.types import Array
+from fastpca._io.errors import blaming
+from fastpca._io.files.raw import fill
+from fastpca._io.files.spool import RowCopy, append, has_room
+from fastpca._io.stored import MB, Stored, block_dtype, matrix_shape, spans
+
+# A row of chunks that is larger than this goes through a temporary file.
+MAX_SLAB_BYTES = 64 * MB
+SPOOL_BYTES = 4 * MB
+# Zarr decodes this many chunks at once.
+CHUNKS_AT_ONCE = 10
+# Chunks that are wider than this would be decoded again for each of several panels.
+PANEL_COLUMNS = 2048
+
+Member: TypeAlias = Any
+"""An array or a group, of h5py or of Zarr."""
+
+
+@dataclass
+class Node:
+    """An array or a group that can be opened again, in any process."""
+
+    open_root: Callable[[], AbstractContextManager[Member]]
+    where: str
+    files: list[Path]
+    key: str = ""
+
+    @contextmanager
+    def __call__(self) -> Iterator[Member]:
+        with self.open_root() as root:
+            yield root[self.key] if self.key else root
+
+
+def chunk_bytes(array: Member) -> int:
+    return prod(array.chunks or [0]) * int(array.dtype.itemsize)
+
+
+def _is_scattered(array: Member) -> bool:
+    """HDF5 reads large plain chunks that lie side by side with a system call for each row."""
+    plain = getattr(array, "compression", True) is None and chunk_bytes(array) > MB
+    return plain and array.chunks[-1] < min(array.shape[-1], 64)
+
+
+class ChunkedSource(Stored):
+    """Decodes each chunk once in a pass. A slab is the rows that are in memory at a time."""
+
+    box: tuple[int, ...] | None = None
+    """The shape to decode at a time, if a row of chunks is spooled."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.where, self.files = node, node.where, node.files
+        with node() as array:
+            dtype, self.shape = block_dtype(array.dtype), array.shape
+            self.rows, width, image_shape = matrix_shape(array.shape)
+            self.chunks, cast = array.chunks, dtype != array.dtype
+            self.chunk_bytes = chunk = chunk_bytes(array)
+            scattered = _is_scattered(array)
+        self.step = self.slab = max(1, min(self.chunks[0], self.rows)) if self.chunks else 1
+        slab_bytes = self.slab * width * dtype.itemsize
+        at_once = min(CHUNKS_AT_ONCE, -(-max(slab_bytes, 4 * MB) // max(1, chunk)))
+        self.copy = RowCopy(width, dtype)
+        self.description = Description(
+            self.rows,
+            width,
+            dtype,
+            "disk",
+            has_panels=image_shape is None,
+            reader_bytes=8 * MB + (2 + cast) * slab_bytes + 3 * at_once * chunk,
+            block_copies=2 + cast,
+            image_shape=image_shape,
+        )
+        if scattered:
+            self._spool(0)
+        elif self.chunks and slab_bytes > max(MAX_SLAB_BYTES, chunk):
+            self._spool(4 * SPOOL_BYTES)
+
+    def lean(self) -> Stored:
+        if not self.chunks:
+            return self
+        twin = copy(self)
+        twin._spool(MB)
+        return twin if twin.description.reader_bytes < self.description.reader_bytes else self
+
+    def _spool(self, size: int) -> None:
+        """From now on, decode as many chunks side by side as make up `size` bytes."""
+        data, box = self.description, list(map(min, self.chunks, self.shape))
+        for axis in range(len(box) - 1, 0, -1):
+            count = max(1, size // (prod(box) * data.dtype.itemsize))
+            box[axis] = min(self.shape[axis], count * box[axis])
+        self.box, self.slab = tuple(box), max(1, max(size, SPOOL_BYTES) // data.row_bytes)
+        decoding = 6 * max(prod(box) * data.dtype.itemsize, self.chunk_bytes)
+        held = 12 * MB + 2 * self.slab * data.row_bytes + decoding
+        self.description = replace(data, reader_bytes=held)
+
+    def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
+        with self.node() as array:
+            for slab in self._slabs(array, start, stop, max(1, height // self.slab) * self.slab):
+                slab = slab.reshape(len(slab), -1).astype(self.description.dtype, copy=False)
+                if len(slab) <= height:
+                    yield slab
+                else:  # Copies, or a block that the caller keeps would keep its whole slab.
+                    yield from (slab[a:b].copy("K") for a, b in spans(0, len(slab), height))
+                del slab
+
+    def _slabs(self, array: Member, start: int, stop: int, height: int) -> Iterator[Array]:
+        if self.box is None:
+            yield from (array[first:last] for first, last in spans(start, stop, height))
+            return
+        dtype, shape = self.description.dtype, self.shape[1:]
+        cuts = (starmap(slice, spans(0, *axis)) for axis in zip(shape, self.box[1:], strict=True))
+        boxes = [(slice(None), *box) for box in product(*cuts)]
+        narrow = len(shape) == 1 and self.box[1] < 16  # Such boxes are quicker to copy by columns.
+        for first, last in spans(start, stop, self.step):
+            with TemporaryFile(buffering=0) as spool:
+                offsets = []
+                for box in boxes:
+                    offsets.append(spool.tell())
+                    append(spool, array[first:last, *box[1:]].astype(dtype, copy=False))
+                for top, bottom in spans(0, last - first, height):
+                    slab = np.empty((bottom - top, *shape), dtype, "F" if narrow else "C")
+                    for box, offset in zip(boxes, offsets, strict=True):
+                        values = np.empty(slab[box].shape, dtype)
+                        fill(spool, offset + top * values[0].nbytes, values)
+                        slab[box] = values
+                    yield slab
+
+    def read_panel(self, start: int, stop: int) -> Array:
+        data = self.description
+        repeats = self.chunks and min(self.chunks[1], data.width) > max(PANEL_COLUMNS, stop - start)
+        with blaming(self.where):
+            if self.copy.raw or (repeats and has_room(self.rows * data.row_bytes)):
+                return self.copy.panel(partial(self.read, 0, self.rows), start, stop)
+            with self.node() as array:
+                return array[:, start:stop].astype(data.dtype, copy=False)
+
+
+class Forward:
+    """A 1-D array that is sliced in order. It keeps the rest of a chunk for the next slices."""
+
+    def __init__(self, array: Member) -> None:
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+        self.start, self.held = 0, np.empty(0)
+
+    def __getitem__(self, span: slice) -> Array:
+        if not self.array.chunks or span.start == span.stop:
+            return self.array[span]
+        rest = self.held[span.start - self.start : span.stop - self.start].copy()
+        if len(rest) == span.stop - span.start:
+            return rest
+        self.start, (step,) = span.start + len(rest), self.array.chunks
+        del self.held
+        self.held = self.array[self.start : -(-span.stop // step) * step]
+        new = self.held[: span.stop - self.start]
+        return np.concatenate([rest, new]) if len(rest) else new.copy()

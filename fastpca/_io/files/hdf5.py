@@ -1,0 +1,60 @@
+"""HDF5 files, .h5ad among them, and h5py's datasets."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastpca._io.base import Source
+from fastpca._io.errors import blaming
+from fastpca._io.files.chunked import Node
+from fastpca._io.files.group import open_node
+from fastpca._io.options import ScanOptions
+from fastpca._io.stamps import stamps_of
+from fastpca._system.extras import require
+
+if TYPE_CHECKING:
+    import h5py
+
+
+def open_file(path: Path, options: ScanOptions) -> Source:
+    return open_node(Node(partial(_open, path), str(path), [path]), options, _holds_data)
+
+
+def open_object(member: "h5py.Dataset | h5py.Group", options: ScanOptions) -> Source:
+    if not member:
+        raise ValueError("The HDF5 file is closed. Keep it open, or pass its path.")
+    path = Path(member.file.filename).absolute()
+    files = [path] if path.is_file() else []
+    node = Node(Borrowed(member.file, path), str(path), files, member.name.strip("/"))
+    # A file that is open for writing changes by itself, whenever HDF5 empties its caches.
+    stamps = stamps_of(path) if files and member.file.mode == "r" else []
+    with blaming(path):
+        source = open_node(node, options, _holds_data)
+    source.stamps = stamps
+    return source
+
+
+def _open(path: Path) -> AbstractContextManager["h5py.File"]:
+    # Whole chunks are read once each, so a cache would only take memory.
+    return require("h5py", "io").File(path, "r", rdcc_nbytes=2**20)
+
+
+def _holds_data(dataset: "h5py.Dataset") -> bool:
+    elsewhere = dataset.is_virtual or dataset.external
+    return bool(elsewhere or dataset.id.get_storage_size() * 10_000 > dataset.nbytes)
+
+
+@dataclass
+class Borrowed:
+    """The caller's open file, which another process opens by its name."""
+
+    file: "h5py.File"
+    path: Path
+
+    def __call__(self) -> AbstractContextManager["h5py.File"]:
+        return nullcontext(self.file)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return partial, (_open, self.path)

@@ -1,0 +1,105 @@
+"""Image files, one to a row."""
+
+import os
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from fastpca._core.description import Description
+from fastpca._core.types import Array
+from fastpca._io.base import Labelled, Part, Source, even_ranges
+from fastpca._io.errors import InputError, blaming
+from fastpca._io.options import ScanOptions
+from fastpca._io.stamps import FileStamp, unchanged
+from fastpca._io.stored import MB, matrix_shape, spans
+from fastpca._system.extras import require
+
+# Palettes hold indices, not brightness, and opacity is not part of the picture.
+MODES = {"1": "L", "LA": "L", "L": "L", "I": "I", "F": "F", "I;16": "I;16", "I;16B": "I;16B"}
+
+
+def open_file(path: Path, options: ScanOptions) -> Source:
+    return ImageSource([path])
+
+
+class ImageSource(Source):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.files, self.stamps = paths, list(map(FileStamp.of, paths))
+        self.folder = Path(os.path.commonpath([path.parent for path in paths]))
+        with blaming(paths[0]):
+            first = _pixels(paths[0])
+            rows, width, shape = matrix_shape((len(paths), *first.shape))
+        self.notes = [f"Each image is one row: {_describe(first.shape, first.dtype)}."]
+        self.description = Description(
+            rows,
+            width,
+            np.dtype(first.dtype.name),
+            "disk",
+            # Pillow keeps four bytes a pixel, once decoded and once converted.
+            reader_bytes=2 * MB + 8 * prod(first.shape[:2]) + 3 * first.nbytes,
+            block_copies=1,
+            image_shape=shape,
+        )
+
+    def parts(self, count: int) -> list[Part]:
+        return [
+            ImagePart(self.stamps[start:stop], self.folder, self.description)
+            for start, stop in even_ranges(len(self.files), count)
+        ]
+
+
+class ImagePart(Part):
+    def __init__(self, files: Sequence[FileStamp], folder: Path, description: Description) -> None:
+        self.files, self.folder, self.description = files, folder, description
+        self.rows = len(files)
+
+    def blocks(self, height: int) -> Iterator[Array]:
+        for start, stop in spans(0, len(self.files), height):
+            block = np.empty((stop - start, self.description.width), self.description.dtype)
+            for row, file in zip(block, self.files[start:stop], strict=True):
+                with unchanged([file]):
+                    row[:] = self._row(file.path)
+            yield block
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        # Labels go only into table formats, and those cannot be written without Arrow.
+        table = require("pyarrow", "io").table if find_spec("pyarrow") else None
+        for index, block in enumerate(self.blocks(height)):
+            files = self.files[index * height : (index + 1) * height]
+            names = [file.path.relative_to(self.folder).as_posix() for file in files]
+            yield Labelled(block, table({"file": names}) if table else None)
+
+    def name_row(self, row: int) -> str:
+        return str(self.files[row].path)
+
+    def _row(self, path: Path) -> Array:
+        shape, dtype = self.description.image_shape or (), self.description.dtype
+        with blaming(path):
+            pixels = _pixels(path)
+            if pixels.ndim < len(shape):  # Sets of photographs often hold a few grey ones.
+                pixels = np.stack([pixels] * 3, axis=-1)
+            elif pixels.ndim > len(shape) and (pixels == pixels[..., :1]).all():
+                pixels = pixels[..., 0]
+            if (pixels.shape, pixels.dtype.name) != (shape, dtype.name):
+                raise InputError(
+                    f"it is {_describe(pixels.shape, pixels.dtype)}, but the first image is "
+                    f"{_describe(shape, dtype)}. Convert the images to one size and kind."
+                )
+        return pixels.reshape(-1)
+
+
+def _pixels(path: Path) -> Array:
+    with require("PIL.Image", "io").open(path) as image:
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise InputError("it holds several frames. Save each as an image of its own.")
+        mode = MODES.get(image.mode, "RGB")
+        require("PIL.ImageOps", "io").exif_transpose(image, in_place=True)
+        return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _describe(shape: tuple[int, ...], dtype: np.dtype) -> str:
+    colour = "grey" if len(shape) == 2 else "RGB"
+    return f"{shape[1]} wide by {shape[0]} high, {colour}, {dtype.name}"

@@ -1,0 +1,26 @@
+"""NumPy's .npy files."""
+
+from pathlib import Path
+from typing import IO
+
+from numpy.lib import format as npy
+
+from fastpca._io.base import Source
+from fastpca._io.files.raw import RawLayout, RawSource
+from fastpca._io.options import ScanOptions
+
+
+def read_layout(file: IO[bytes]) -> RawLayout:
+    """Read the header at the file's position."""
+    version = npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    return RawLayout(shape, dtype, file.tell(), fortran)
+
+
+def open_file(path: Path, options: ScanOptions) -> Source:
+    with path.open("rb") as file:
+        layout = read_layout(file)
+    source = RawSource(path, layout)
+    layout.check_fits(path.stat().st_size)
+    return source

@@ -1,0 +1,118 @@
+"""Arrays that lie in a file as they would in memory.
+
+They are read into fresh blocks, never mapped: mapped pages count towards a process's memory.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from math import prod
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from fastpca._core.description import Description
+from fastpca._core.types import Array
+from fastpca._io.errors import InputError, blaming
+from fastpca._io.stored import MB, Stored, block_dtype, matrix_shape, spans
+
+# Reading through a gap this long costs about as much as one more system call.
+SKIP_BYTES = 16_384
+
+
+class RawLayout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    offset: int
+    fortran: bool = False
+
+    def check_fits(self, size: int) -> None:
+        needed = self.offset + prod(self.shape) * self.dtype.itemsize
+        if needed > size:
+            raise InputError(
+                f"it is cut short or damaged: shape {self.shape} needs {needed:,} bytes, "
+                f"and there are {size:,}. Restore it, or leave it out."
+            )
+
+
+class Seekable(Protocol):
+    def seek(self, offset: int, /) -> object: ...
+
+    def readinto(self, buffer: memoryview, /) -> int | None: ...
+
+
+def fill(file: Seekable, offset: int, out: Array) -> None:
+    """Read the bytes at `offset` into a contiguous array."""
+    file.seek(offset)
+    rest = out.reshape(-1).view(np.uint8)
+    while rest.size:
+        # A megabyte at a time, because a decompressor makes a copy of all that it is asked for.
+        count = file.readinto(rest[:MB].data)
+        if not count:
+            raise InputError("it ends before its last row. Restore it, or leave it out.")
+        rest = rest[count:]
+
+
+class RawSource(Stored):
+    def __init__(self, path: Path, layout: RawLayout) -> None:
+        self.path, self.layout = path, layout
+        self.where, self.files = str(path), [path]
+        dtype = block_dtype(layout.dtype)
+        self.rows, width, image_shape = matrix_shape(layout.shape)
+        self.reordered = layout.fortran and image_shape is not None
+        self.description = Description(
+            self.rows,
+            width,
+            dtype,
+            "disk",
+            has_panels=not self.reordered,
+            reader_bytes=MB,
+            block_copies=1 + (dtype != layout.dtype) + self.reordered,
+            image_shape=image_shape,
+        )
+
+    def open(self) -> AbstractContextManager[Seekable]:
+        return self.path.open("rb", buffering=0)
+
+    def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
+        with self.open() as file:
+            yield from self.read_from(file, start, stop, height)
+
+    def read_from(self, file: Seekable, start: int, stop: int, height: int) -> Iterator[Array]:
+        for rows in spans(start, stop, height):
+            block = self._window(file, rows, (0, self.description.width))
+            if self.reordered:
+                images = block.reshape(len(block), *self.layout.shape[1:], order="F")
+                block = images.reshape(len(block), -1)
+            yield block
+
+    def read_panel(self, start: int, stop: int) -> Array:
+        with blaming(self.where), self.open() as file:
+            return self._window(file, (0, self.rows), (start, min(stop, self.description.width)))
+
+    def _window(self, file: Seekable, rows: tuple[int, int], columns: tuple[int, int]) -> Array:
+        if self.layout.fortran:
+            window = self._segments(file, columns, rows, self.rows).T
+        else:
+            window = self._segments(file, rows, columns, self.description.width)
+        return window.astype(self.description.dtype, copy=False)
+
+    def _segments(
+        self, file: Seekable, lines: tuple[int, int], segment: tuple[int, int], length: int
+    ) -> Array:
+        """Read the same segment of some consecutive lines, which are `length` values long."""
+        dtype, offset = self.layout.dtype, self.layout.offset
+        out = np.empty((lines[1] - lines[0], segment[1] - segment[0]), dtype)
+        stride = length * dtype.itemsize
+        gap = stride - out.shape[1] * dtype.itemsize
+        if gap == 0:
+            fill(file, offset + lines[0] * stride, out)
+        elif gap > SKIP_BYTES or stride > MB:
+            for line, values in enumerate(out, lines[0]):
+                fill(file, offset + line * stride + segment[0] * dtype.itemsize, values)
+        else:
+            for first, last in spans(0, len(out), MB // stride):
+                whole = np.empty((last - first, length), dtype)
+                fill(file, offset + (lines[0] + first) * stride, whole)
+                out[first:last] = whole[:, slice(*segment)]
+        return out

@@ -1,0 +1,61 @@
+"""Zarr stores, and Zarr's arrays."""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fastpca._io.base import Source
+from fastpca._io.errors import blaming
+from fastpca._io.files.chunked import Node
+from fastpca._io.files.group import open_node
+from fastpca._io.options import ScanOptions
+from fastpca._io.stamps import StoreStamp, stamps_of
+from fastpca._io.stored import Stored
+from fastpca._system.extras import require
+
+if TYPE_CHECKING:
+    import zarr
+    from zarr.abc.buffer import Buffer
+else:
+    zarr = require("zarr", "io")
+
+
+class StampedStore(zarr.storage.LocalStore):
+    """A folder that hands out no file that is newer than its stamp."""
+
+    stamp: StoreStamp
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> "Buffer | None":
+        content = await super().get(key, *args, **kwargs)
+        self.stamp.check(key)
+        return content
+
+
+def open_file(path: Path, options: ScanOptions) -> Stored:
+    store = StampedStore(path, read_only=True)
+    store.stamp = StoreStamp.of(path)
+    return _open(zarr.open(store, mode="r"), str(path), [path], options)
+
+
+def open_object(member: "zarr.Array | zarr.Group", options: ScanOptions) -> Source:
+    if not (folder := getattr(member.store, "root", None)):
+        with blaming("the Zarr array"):
+            return _open(member, "the Zarr array", [], options)
+    path = Path(folder, member.path).absolute()  # A relative one would mislead a worker.
+    stamps = stamps_of(path)
+    with blaming(path):
+        source = open_file(path, options)
+    source.stamps = stamps
+    return source
+
+
+def _open(
+    member: "zarr.Array | zarr.Group", where: str, files: list[Path], options: ScanOptions
+) -> Stored:
+    # Zarr's objects hold no open file, and pickle as they are.
+    return open_node(Node(partial(nullcontext, member), where, files), options, _holds_data)
+
+
+def _holds_data(array: "zarr.Array") -> bool:
+    return bool(array.nbytes_stored() * 10_000 > array.nbytes)

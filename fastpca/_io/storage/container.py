@@ -1,0 +1,81 @@
+"""The .npz layout that models and checkpoints share: a JSON header and plain arrays."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+
+from fastpca._core.moments import Moments
+from fastpca._core.types import Array
+
+Header: TypeAlias = dict[str, Any]
+"""Plain data, as JSON holds it."""
+
+Arrays: TypeAlias = Mapping[str, Array | None]
+
+_MOMENT_ARRAYS = ("origin", "offset", "spread", "low", "high")
+
+
+class _Newer(ValueError):
+    """The data may be sound, but this release cannot tell."""
+
+
+def check_version(name: object, kind: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise _Newer(
+            f"{name} is a {kind} of format version {version}, newer than the {newest} that this "
+            "fastpca reads. Upgrade fastpca."
+        )
+
+
+def write(file: IO[bytes], kind: str, version: int, header: Header, arrays: Arrays) -> None:
+    present: dict[str, Any] = {name: array for name, array in arrays.items() if array is not None}
+    text = json.dumps({"kind": f"fastpca {kind}", **header}).encode()
+    np.savez(file, format_version=version, header=np.bytes_(text), **present)
+    file.flush()
+
+
+@contextmanager
+def reading(
+    file: IO[bytes], name: object, kind: str, newest: int
+) -> Iterator[tuple[Header, Mapping[str, Array]]]:
+    """Yield the header and the arrays. Whatever goes wrong with them is blamed on the file."""
+    try:
+        with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            check_version(name, kind, int(arrays["format_version"]), newest)
+            header = json.loads(arrays["header"].item())
+            if header["kind"] != f"fastpca {kind}":
+                raise KeyError(kind)
+            yield header, arrays
+    except _Newer:
+        raise
+    except KeyError as error:
+        raise ValueError(f"{name} is not a fastpca {kind}: it lacks the entries of one.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        AttributeError,
+        EOFError,
+        MemoryError,
+        OSError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ValueError(
+            f"{name} is not a fastpca {kind}, or is truncated or damaged ({error})."
+        ) from error
+
+
+def pack_moments(moments: Moments) -> tuple[Header, Arrays]:
+    header = {"form": moments.form, "rows": moments.rows, "weight": moments.weight}
+    return header, {f"moments_{name}": getattr(moments, name) for name in _MOMENT_ARRAYS}
+
+
+def unpack_moments(header: Header, arrays: Mapping[str, Array]) -> Moments:
+    stored = {name: arrays[key] for name in _MOMENT_ARRAYS if (key := f"moments_{name}") in arrays}
+    return Moments(header["form"], header["rows"], header["weight"], **stored)

@@ -1,0 +1,131 @@
+"""The model file: one .npz with no pickle. docs/model-file.md describes the format."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from fastpca._core.inputs import FilePath
+from fastpca._core.model import Model
+from fastpca._core.moments import Moments
+from fastpca._core.options import Options
+from fastpca._core.plan import Plan
+from fastpca._core.types import Array
+from fastpca._io.storage import archive_footer, container
+from fastpca._io.storage.container import Arrays, Header
+from fastpca._system.atomic import replacing
+
+FORMAT = 1
+
+_ARRAYS = ("mean", "scale", "components", "variances", "negligible", "residuals")
+_FACTS = ("total_variance", "rows", "weight", "centered", "whiten", "names", "image_shape")
+# These suit the machine that fitted the model, not the one that loads it.
+_LOCAL_OPTIONS = ("backend", "memory_limit")
+
+
+class Saved(NamedTuple):
+    model: Model
+    options: Options
+    plan: Plan
+    moments: Moments | None = None
+    """What `partial_fit` needs to go on."""
+
+
+def save(saved: Saved, path: FilePath) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        write(saved, file)
+        os.fsync(file.fileno())
+
+
+def load(path: FilePath) -> Saved:
+    """Read a model file, or the model in an archive."""
+    if not is_archive(path):
+        with Path(path).expanduser().open("rb") as file:
+            return read(file, path)
+    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
+        normalised = header["normalised"]
+    if normalised:
+        warnings.warn(
+            f"The model in {path} was fitted to rows of length 1, so scale rows to that length "
+            "before transform. For search, use fastpca.open_archive, which does it for you.",
+            stacklevel=3,
+        )
+    return read(model, path)
+
+
+def is_archive(path: FilePath) -> bool:
+    with Path(path).expanduser().open("rb") as file:
+        return file.read(len(archive_footer.MAGIC)) == archive_footer.MAGIC
+
+
+def write(saved: Saved, file: IO[bytes]) -> None:
+    container.write(file, "model", FORMAT, *pack(*saved))
+
+
+def read(file: IO[bytes], name: object) -> Saved:
+    with container.reading(file, name, "model", FORMAT) as (header, arrays):
+        model = unpack_model(header, arrays)
+        _check(model)
+        return Saved(model, *unpack_fit(header, arrays))
+
+
+def pack(
+    model: Model | None, options: Options, plan: Plan, moments: Moments | None
+) -> tuple[Header, Arrays]:
+    """Return the header and the arrays. Only a pickle may have no model yet."""
+    header: Header = {
+        "options": {
+            field.name: _plain(getattr(options, field.name))
+            for field in fields(options)
+            if field.name not in _LOCAL_OPTIONS
+        },
+        "plan": asdict(plan),
+    }
+    arrays: dict[str, Array | None] = {}
+    if model is not None:
+        header["model"] = {name: getattr(model, name) for name in _FACTS}
+        arrays |= {name: getattr(model, name) for name in _ARRAYS}
+    if moments is not None:
+        header["moments"], more = container.pack_moments(moments)
+        arrays |= more
+    return header, arrays
+
+
+def unpack_model(header: Header, arrays: Mapping[str, Array]) -> Model:
+    return Model(**_known(header["model"], _FACTS), **_known(arrays, _ARRAYS))
+
+
+def unpack_fit(header: Header, arrays: Mapping[str, Array]) -> tuple[Options, Plan, Moments | None]:
+    return (
+        Options(**_known(header["options"], (field.name for field in fields(Options)))),
+        Plan(**_known(header["plan"], (field.name for field in fields(Plan)))),
+        container.unpack_moments(header["moments"], arrays) if "moments" in header else None,
+    )
+
+
+def _known(entries: Mapping[str, object], names: Iterable[str]) -> dict[str, Any]:
+    """Pick these entries, and ignore any that a later release has added."""
+    found = ((name, entries[name]) for name in names if name in entries)
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in found}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _check(model: Model) -> None:
+    count, width = model.components.shape
+    for name, length in (
+        ("mean", width),
+        ("scale", width),
+        ("variances", count),
+        ("negligible", count),
+    ):
+        if getattr(model, name).shape != (length,):
+            raise ValueError(f"its {name} does not match its components")

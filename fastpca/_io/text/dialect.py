@@ -1,0 +1,132 @@
+"""How a line divides into cells."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec, module_from_spec
+from itertools import islice
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+from fastpca._io.errors import InputError
+from fastpca._io.text.lines import MAX_LINE
+from fastpca._io.text.numbers import is_number
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+MAX_COLUMNS = 1_000_000
+# In order of preference, since the later ones also occur inside numbers and words.
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "blanks"}
+
+WIDE = 4096
+"""Past this many columns, what Python and Arrow spend on each one outweighs the reading."""
+
+
+def _own_csv() -> ModuleType:
+    """Load the csv parser again: each copy has its own limit, and the usual one is the user's."""
+    spec = find_spec("_csv")
+    assert spec
+    assert spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2 * MAX_LINE)
+    return module
+
+
+_csv = _own_csv()
+
+
+class Row(NamedTuple):
+    line: int
+    """Where it starts, counting from 0."""
+    cells: list[str]
+    """Of a wide row, the first `WIDE` and a few of the rest that are filled."""
+    width: int
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    padded: bool = False
+    """Whether blanks come between a separator and an opening quote."""
+
+    def tidy(self, text: str) -> str:
+        """Take out the padding that a CSV parser would stumble on. Lines stay in their places."""
+        if self.separator == " ":
+            text = re.sub(r"  +", " ", text.replace("\t", " "))
+            return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
+        if self.padded:
+            return re.sub(f'(?<={re.escape(self.separator)}) +"', '"', text)
+        return text
+
+    def reader(self, lines: Iterable[str]) -> "Reader":
+        reader: Reader = _csv.reader(map(self.tidy, lines), delimiter=self.separator)
+        return reader
+
+    def rows(self, lines: Iterable[str], start: int = 0) -> Iterator[Row]:
+        """Yield the rows that are not blank, with their cells trimmed."""
+        reader, line = self.reader(lines), start
+        for cells in reader:
+            trimmed = map(str.strip, cells)
+            row = Row(line, [*islice(trimmed, WIDE), *islice(filter(None, trimmed), 2)], len(cells))
+            del cells, trimmed  # Before the next row is split.
+            if any(row.cells):
+                yield row
+            line = start + reader.line_num
+
+
+def usual_width(rows: list[Row]) -> int:
+    """Return the commonest number of cells. Rows with numbers count more than titles."""
+    counts: Counter[int] = Counter()
+    for row in reversed(rows):
+        counts[row.width] += 10 if any(map(is_number, row.cells)) else 1
+    return counts.most_common(1)[0][0] if counts else 0
+
+
+def find_dialect(lines: list[str], separator: str | None) -> Dialect:
+    """Choose the separator that makes the most rows of one width, and then the most numbers."""
+    text = "".join(lines)
+    dialects = []
+    for one in [separator] if separator else SEPARATORS:
+        if one != " " or separator or not any(map(text.count, "\t;|,")):
+            _check_width(lines, one)
+        edge = re.escape(one)
+        dialects.append(Dialect(one, bool(re.search(f'{edge} +"[^{edge}"\n]', text))))
+    if separator:
+        return dialects[0]
+    scores = [_score(dialect, lines) for dialect in dialects]
+    best = dialects[scores.index(max(scores))] if max(scores)[0] else Dialect("\t")
+    rows = list(best.rows(lines))
+    if best.separator == "," and len(rows[0].cells) == 1 < len(rows) and _could_be_one_column(rows):
+        raise InputError(
+            f"line {rows[1].line + 1} could be two numbers, or one with a decimal comma. Give "
+            "--separator , or --separator ';' (separator= in fastpca.scan)."
+        )
+    return best
+
+
+def _check_width(lines: list[str], separator: str) -> None:
+    if any(len(line) > MAX_COLUMNS and line.count(separator) >= MAX_COLUMNS for line in lines):
+        raise InputError(
+            f"it has more columns than the limit for text, {MAX_COLUMNS:,}. Save it as .npy."
+        )
+
+
+def _score(dialect: Dialect, lines: list[str]) -> tuple[bool, int, int]:
+    if not any(dialect.separator in line for line in lines):
+        return False, 0, 0
+    rows = list(dialect.rows(lines))
+    width = usual_width(rows)
+    full = [row.cells for row in rows if row.width == width]
+    digits = sum(len(cell) for cells in full for cell in cells if is_number(cell))
+    return width > 1 and digits > 0, len(full), digits
+
+
+def _could_be_one_column(rows: list[Row]) -> bool:
+    return all(len(row.cells) <= 2 and is_number(",".join(row.cells)) for row in rows[1:])

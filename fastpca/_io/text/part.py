@@ -1,0 +1,235 @@
+"""Reads some of a text table's lines, a chunk at a time."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import StringIO
+from itertools import islice
+from typing import TextIO
+
+import numpy as np
+
+from fastpca._core.types import Array
+from fastpca._io.arrow import pa, pc
+from fastpca._io.base import Labelled, Part
+from fastpca._io.columns import Selection
+from fastpca._io.errors import InputError, blaming
+from fastpca._io.files.spool import RowCopy
+from fastpca._io.formulas import unguarded
+from fastpca._io.stored import MB, spans
+from fastpca._io.text.dialect import WIDE, Row
+from fastpca._io.text.grid import Grid, parse, split
+from fastpca._io.text.lines import open_text, read_line, read_records
+from fastpca._io.text.numbers import GRAMMARS, CellCounts, Cells, doubtful, is_number
+from fastpca._io.text.sample import TextForm
+
+
+def chunk_size(width: int) -> int:
+    """Arrow's work for each column of each chunk would swamp short chunks of wide rows."""
+    return MB // 2 if width > 8 * WIDE else max(MB // 2, 256 * min(width, WIDE))
+
+
+def guess_mark(cells: Cells, separator: str, titles: Iterable[str]) -> str | None:
+    """Return the decimal mark of cells that fit either; None if they are all whole numbers."""
+    if not cells.matching("[.,]").any():
+        return None
+    doubts = doubtful(cells, separator)
+    if doubts.any():
+        row, column = np.argwhere(doubts)[0]
+        cell = cells.text[column * len(doubts) + row].as_py()
+        raise InputError(
+            f"in column {list(titles)[column]!r}, {cell} could be a fraction or a number of "
+            "thousands. Name the decimal mark with --decimal . or --decimal , (decimal= in "
+            "fastpca.scan)."
+        )
+    return "." if cells.matching("[.]").any() else None
+
+
+@dataclass(kw_only=True)
+class TextPart(Part):
+    form: TextForm
+    columns: Selection
+    gaps: Sequence[str]
+    mark: str | None
+    """None while only whole numbers have been seen."""
+    watched: Sequence[int]
+    """The columns that were left out only because they are empty in the sample."""
+    span: tuple[int, int] | None = None
+    """Its bytes, unless it is the whole file."""
+    rows: int | None = None
+    copy: RowCopy | None = None
+    """Keeps the numbers, if they are likely to be read again."""
+
+    def blocks(self, height: int) -> Iterator[Array]:
+        with blaming(self.form.path):
+            yield from (
+                self.copy.blocks(self._numbers, height) if self.copy else self._numbers(height)
+            )
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        if self.copy and self.copy.raw and not self.columns.labels:
+            yield from map(Labelled, self.blocks(height))
+            return
+        with blaming(self.form.path):
+            yield from self._read(self.columns.labels, height)
+
+    def panel(self, start: int, stop: int) -> Array:
+        assert self.copy
+        with blaming(self.form.path):
+            return self.copy.panel(self._numbers, start, stop)
+
+    def name_row(self, row: int) -> str:
+        return f"line {self._line_of(row)} of {self.form.path}"
+
+    def grid(self, text: str) -> Grid:
+        try:
+            return split(text, self.form)
+        except pa.ArrowInvalid:
+            self._refuse_ragged_row()
+            raise
+
+    def cells(self, grid: Grid, positions: Sequence[int]) -> Cells:
+        return Cells.of(grid.take(positions), len(positions), self.gaps)
+
+    def _numbers(self, height: int) -> Iterator[Array]:
+        return (block for block, _ in self._read([], height))
+
+    def _read(self, labels: list[int], height: int) -> Iterator[Labelled]:
+        mark, row = self.mark, 0
+        # A gap that is coded as -999 may be written -999.0 too.
+        codes = [float(gap) for gap in self.gaps if re.fullmatch(r"-?\d+\.?\d*", gap)]
+        # Bytes that do not decode can harm only labels: in a number they are an error anyway.
+        names = [self.columns.title(i) for i in labels]
+        with self._open(strict=bool(labels)) as file:
+            for text in self._chunks(file):
+                values, words = self._plain(text, mark, labels)
+                if values is None:
+                    grid = self.grid(text)
+                    values, mark = self._convert(grid, mark, row)
+                    words = grid.columns(labels)
+                if codes:
+                    values = np.where(np.isin(values, codes), np.nan, values)
+                aside = pa.table(
+                    [unguarded(pc.utf8_trim_whitespace(w)) for w in words], names=names
+                )
+                for start, stop in spans(0, len(values), height):
+                    yield Labelled(values[start:stop], aside[start:stop] if labels else None)
+                row += len(values)
+
+    @contextmanager
+    def _open(self, strict: bool = False) -> Iterator[TextIO]:
+        with open_text(self.form.path, self.form.encoding, self.span, strict) as file:
+            if not (self.span and self.span[0]):
+                for _ in range(self.form.start):
+                    read_line(file)
+            yield file
+
+    def _chunks(self, file: TextIO) -> Iterator[str]:
+        form = self.form
+        if form.length is not None:  # Remarks may follow the rows.
+            file = StringIO(file.read(form.length + 1).removeprefix("\ufeff")[: form.length])
+        size, separator = chunk_size(form.width), form.dialect.separator
+        while text := read_records(file, size, separator):
+            yield text.removeprefix("\ufeff")
+
+    def _plain(
+        self, text: str, mark: str | None, labels: list[int]
+    ) -> tuple[Array | None, list[pa.Array]]:
+        """Let Arrow convert the numbers, which is fastest. Return None if that is not enough."""
+        if self.form.width > WIDE:
+            return None, []
+        used = self.columns.used
+        types = dict.fromkeys(used, pa.float64() if mark else pa.int64())
+        types |= dict.fromkeys(labels, pa.string()) | dict.fromkeys(self.watched, pa.null())
+        try:
+            table = parse(text, self.form, types, decimal_point=mark or ".", null_values=self.gaps)
+        except pa.ArrowInvalid:
+            return None, []
+        chunks = [chunk for column in table.columns[: len(used)] for chunk in column.chunks]
+        flat = pa.concat_arrays(chunks).cast(pa.float64(), safe=False)
+        values = flat.to_numpy(zero_copy_only=False).reshape(len(used), -1).T
+        if flat.null_count and np.isnan(values).all(axis=1).any():
+            return None, []  # That may be a blank row.
+        return values, [table[str(i)].cast(pa.string()) for i in labels]
+
+    def _convert(self, grid: Grid, mark: str | None, start: int) -> tuple[Array, str | None]:
+        """Convert numbers in any dress. `start` is the number of the grid's first row."""
+        used, title = self.columns.used, self.columns.title
+        if not len(grid):
+            return np.empty((0, len(used))), mark
+        self._refuse_late_numbers(grid, start)
+        if self.form.width > WIDE and (values := self._cast(grid, mark)) is not None:
+            return values, mark
+        cells = self.cells(grid, used)
+        if mark is None and (votes := CellCounts.of([cells]).votes(range(len(used)))):
+            mark = max(votes, key=votes.__getitem__)
+        mark = mark or guess_mark(cells, self.form.dialect.separator, map(title, used))
+        bad = cells.filled() & ~cells.matching(GRAMMARS[mark or "."])
+        if bad.any():
+            row, column = map(int, np.argwhere(bad)[0])
+            cell = grid.cell(row, used[column]).strip()
+            raise InputError(
+                f"line {self._line_of(start + row)} has {cell[:40]!r} in column "
+                f"{title(used[column])!r}, {_advice(cell, mark, start + row)}"
+            )
+        return cells.values(mark or "."), mark
+
+    def _cast(self, grid: Grid, mark: str | None) -> Array | None:
+        """What `_plain` does, for cells that are already split."""
+        cells = pc.ascii_trim_whitespace(grid.take(self.columns.used))
+        cells = pc.if_else(pc.is_in(cells, pa.array(self.gaps)), None, cells)
+        if mark == ",":  # A point must not pass for the mark.
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        try:
+            flat = cells.cast(pa.float64() if mark else pa.int64()).cast(pa.float64(), safe=False)
+        except pa.ArrowInvalid:
+            return None
+        return flat.to_numpy(zero_copy_only=False).reshape(-1, len(grid)).T
+
+    def _refuse_late_numbers(self, grid: Grid, start: int) -> None:
+        for panel in grid.panels(self.watched):
+            found = self.cells(grid, panel).matching("|".join(GRAMMARS.values()))
+            for column, row in np.argwhere(found.T).tolist():
+                raise InputError(
+                    f"column {self.columns.title(panel[column])!r} is empty at first, but has a "
+                    f"number on line {self._line_of(start + row)}. Name it in --columns to use "
+                    "it, or in --exclude (columns= and exclude= in fastpca.scan)."
+                )
+
+    def _rows(self) -> Iterator[Row]:
+        """Go through the rows again, slowly, to tell a person where one is."""
+        line = self.form.start
+        if self.span and self.span[0]:
+            with open_text(self.form.path, self.form.encoding, (0, self.span[0])) as file:
+                line = sum(text.count("\n") for text in iter(lambda: file.read(MB), ""))
+        with self._open() as file:
+            lines = (line for text in self._chunks(file) for line in StringIO(text))
+            for row in self.form.dialect.rows(lines, line):
+                if row.width == self.form.width or not row.cells[0].startswith("#"):
+                    yield row
+
+    def _line_of(self, row: int) -> int:
+        return next(islice(self._rows(), row, None)).line + 1
+
+    def _refuse_ragged_row(self) -> None:
+        for row in self._rows():
+            if row.width != self.form.width:
+                raise InputError(
+                    f"line {row.line + 1} has {row.width:,} fields, but most have "
+                    f"{self.form.width:,}. Mend or remove that line, or check --separator and "
+                    "--skip-lines (separator= and skip_lines= in fastpca.scan)."
+                )
+
+
+def _advice(cell: str, mark: str | None, row: int) -> str:
+    if is_number(cell):
+        return (
+            f"which does not fit the decimal mark {mark!r}. Mend it, or give --decimal or "
+            "--exclude (decimal= and exclude= in fastpca.scan)."
+        )
+    header = " If that line names the columns, give --header." if row == 0 else ""
+    return (
+        "which is not a number. Mend it, call it a gap with --na-values, or leave the column out "
+        f"with --exclude (na_values= and exclude= in fastpca.scan).{header}"
+    )

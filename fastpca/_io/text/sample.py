@@ -1,0 +1,112 @@
+"""What the start of a text file shows of the whole."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastpca._io.errors import InputError, listing
+from fastpca._io.options import ScanOptions
+from fastpca._io.text.dialect import SEPARATORS, WIDE, Dialect, Row, find_dialect
+from fastpca._io.text.layout import find_footer, find_layout
+from fastpca._io.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
+from fastpca._io.text.numbers import is_number
+
+# The dialect and the header are found in Python, from this much of the sample.
+HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
+
+
+@dataclass(frozen=True)
+class TextForm:
+    """All that is needed to find the cells of a file."""
+
+    path: Path
+    encoding: str
+    dialect: Dialect
+    width: int
+    start: int
+    """The number of lines above the first row."""
+    length: int | None
+    """The characters in all the rows, if the sample reached the end of the file."""
+
+
+@dataclass
+class Sample:
+    form: TextForm
+    header: list[str] | None
+    body: str
+    notes: list[str]
+
+
+def take_sample(path: Path, options: ScanOptions) -> Sample:
+    encoding, skip = encoding_of(path, options.encoding), options.skip_lines or 0
+    with open_text(path, encoding) as file:
+        for _ in range(skip):
+            if not read_line(file):
+                break
+        lines: list[str] = []
+        size = 0
+        while (size < SAMPLE_SIZE or len(lines) < MIN_LINES) and (line := read_line(file)):
+            lines.append(line if lines else line.removeprefix("\ufeff"))
+            size += len(line)
+        head = _head(lines)
+        dialect = find_dialect(head, options.separator)
+        rows = list(dialect.rows(head, skip))
+        if not rows:
+            raise InputError("it has no rows. Restore it, or leave it out.")
+        layout = find_layout(rows, options, _quotes_names(head, rows, dialect.separator))
+        names = layout.header and _all_cells(
+            layout.header, dialect, lines[layout.header.line - skip :]
+        )
+        lines, footer, length = lines[layout.start - skip :], [], None
+        if following := read_line(file):
+            body = complete("".join([*lines, following]), file, dialect.separator)
+        else:
+            footer = find_footer(list(dialect.rows(lines, layout.start)), options)
+            body = "".join(lines[: footer[0].line - layout.start] if footer else lines)
+            length = len(body)
+    header = layout.header
+    notes = [
+        f"Read as {encoding} text, separated by "
+        f"{SEPARATORS.get(dialect.separator, repr(dialect.separator))}, with "
+        f"{f'the names on line {header.line + 1}' if header else 'no header'}.",
+        *_skip_notes("above", layout.skipped),
+        *_skip_notes("below", footer),
+    ]
+    form = TextForm(path, encoding, dialect, width=layout.width, start=layout.start, length=length)
+    return Sample(form, names, body, notes)
+
+
+def _quotes_names(lines: list[str], rows: list[Row], separator: str) -> bool:
+    """Whether all of the first line is in quotes and the numbers below are not, as we write it."""
+    if len(rows) < 2 or rows[1].line != rows[0].line + 1 or rows[1].width != rows[0].width:
+        return False
+    first, second = lines[0].rstrip("\n"), lines[1].rstrip("\n").rpartition(separator)[2]
+    quoted = first[:1] == first[-1:] == '"' and first.count(f'"{separator}"') == rows[0].width - 1
+    # A title leaves cells empty, and a number such as 1,234 needs its quotes.
+    cells = rows[0].cells
+    named = all(cells[1:]) and not any(separator in cell and is_number(cell) for cell in cells)
+    return quoted and named and (is_number(second) or second == "nan")
+
+
+def _all_cells(row: Row, dialect: Dialect, lines: list[str]) -> list[str]:
+    """Split a wide row again. Its first cell may have lost the mark of a comment."""
+    if row.width < WIDE:
+        return row.cells
+    cells = next(dialect.reader(lines))
+    return [row.cells[0], *map(str.strip, cells[1 - row.width :])]
+
+
+def _head(lines: list[str]) -> list[str]:
+    """Return the first few rows. Quotes can make several lines one row."""
+    rows = size = quotes = 0
+    for end, line in enumerate(lines, 1):
+        size, quotes = size + len(line), quotes + line.count('"')
+        if quotes % 2 == 0:
+            rows += 1
+            if rows >= HEAD_LINES or (rows >= MIN_LINES and size >= HEAD_SIZE):
+                return lines[:end]
+    return lines
+
+
+def _skip_notes(place: str, rows: list[Row]) -> list[str]:
+    lines = (f"{row.line + 1} ({' '.join(row.filled)[:30]!r})" for row in rows)
+    return [f"Lines skipped {place} the rows: {listing(lines, 5)}."] if rows else []

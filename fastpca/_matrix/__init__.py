@@ -1,1 +1,0 @@
-"""The standardised data as solvers see it, and the passes over it."""
