@@ -17,6 +17,11 @@ from fastpca._core.types import Array
 METRICS = ("l2", "cosine", "dot")
 
 
+def check_metric(metric: object) -> None:
+    if metric is not None and metric not in METRICS:
+        raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}. Got {metric!r}.")
+
+
 class SearchSpace:
     def __init__(self, model: Model, metric: str) -> None:
         self.metric = metric

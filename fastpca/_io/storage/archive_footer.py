@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from fastpca._system.extras import require
 
 if TYPE_CHECKING:
-    from pyarrow.parquet import ParquetFile
+    from pyarrow.parquet import FileMetaData, ParquetFile
 
 Header: TypeAlias = dict[str, Any]
 """Facts about an archive, as JSON holds them."""
 
-FORMAT = 1
+FORMAT = 2
+"""Version 1 holds a PCA model and its scores, and version 2 a codec and its codes."""
 MAGIC = b"PAR1"
 MOST_MODEL_BYTES = 10**9
 """Parquet's footer must stay under 2 GB, and base64 adds a third."""
@@ -32,7 +33,7 @@ _BUFFER_BYTES = 1 << 16
 class Footer(NamedTuple):
     header: Header
     model: io.BytesIO
-    """A model file."""
+    """A model file or a codec's. A part of a folder has neither."""
     checksum: int
 
 
@@ -40,7 +41,7 @@ class _Refused(ValueError):
     """The file is sound, but not for this program."""
 
 
-def pack(facts: Header, model_file: io.BytesIO) -> dict[str, str | bytes]:
+def pack(facts: Header, model_file: io.BytesIO, version: int = 1) -> dict[str, str | bytes]:
     """Return the entries for Parquet's key-value metadata."""
     header, model = json.dumps(facts).encode(), model_file.getbuffer()
     pieces = {
@@ -48,20 +49,27 @@ def pack(facts: Header, model_file: io.BytesIO) -> dict[str, str | bytes]:
         for number, start in enumerate(range(0, len(model), _PIECE_BYTES))
     }
     checksum = zlib.crc32(model, zlib.crc32(header))
-    return {_VERSION: str(FORMAT), _HEADER: header, _CHECKSUM: str(checksum), **pieces}
+    return {_VERSION: str(version), _HEADER: header, _CHECKSUM: str(checksum), **pieces}
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[tuple["ParquetFile", Footer]]:
     """Yield the `ParquetFile` and its footer. Whatever goes wrong is blamed on the file."""
+    with opened(path) as file:
+        yield file, _unpack(file.metadata.metadata or {}, path)
+
+
+@contextmanager
+def opened(path: Path, metadata: "FileMetaData | None" = None) -> Iterator["ParquetFile"]:
+    """The same without the footer, which is not even read if its `metadata` is given."""
     arrow, parquet = require("pyarrow", "io"), require("pyarrow.parquet", "io")
-    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
+    options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False, "metadata": metadata}
     with path.open("rb") as stream:
         try:
             if stream.read(len(MAGIC)) != MAGIC:
                 raise _Refused(f"{path} is not a fastpca archive: it is not a Parquet file.")
             with parquet.ParquetFile(stream, page_checksum_verification=True, **options) as file:
-                yield file, _unpack(file.metadata.metadata or {}, path)
+                yield file
         except (_Refused, MemoryError):
             raise
         except (arrow.ArrowException, OSError, LookupError, TypeError, ValueError) as error:

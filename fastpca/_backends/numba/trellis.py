@@ -1,0 +1,269 @@
+"""The trellis's kernels, compiled. Packing puts a row in each lane, and unpacking a component."""
+
+import operator
+from functools import lru_cache, reduce
+
+import numpy as np
+from llvmlite import ir
+
+from fastpca._backends.numba.compiler import kernel
+from fastpca._backends.numba.processor import target
+from fastpca._backends.numba.rough import ByteMultiplier
+from fastpca._backends.numba.simd import (
+    Value,
+    Variable,
+    View,
+    below,
+    builder,
+    constant,
+    loop,
+    math,
+    maximum,
+    minimum,
+    multiply_add,
+    select,
+    shuffle,
+    when,
+)
+from fastpca._backends.trellis import (
+    GROUP,
+    MEMORY,
+    NEWTON_STEPS,
+    STATES,
+    SUBSETS,
+    TAPS,
+    Anchored,
+    Multiplier,
+    Packed,
+    Trellis,
+    TrellisKernels,
+)
+from fastpca._core.types import Array
+
+_LEAST_ROUGH_WIDTH = 128
+_WORD = 8
+"""The bytes that are read at once, which hold a group's bits wherever they start."""
+
+
+class CompiledTrellis(TrellisKernels):
+    def multiplier(self, matrix: Array, rough: bool) -> Multiplier:
+        pays = rough and target().quad_product and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
+        return ByteMultiplier(matrix) if pays else Multiplier(matrix)
+
+    def pack(self, trellis: Trellis, columns: Array, size: int) -> Packed:
+        (count, rows), lanes = columns.shape, target().lanes(np.float32)
+        columns, room = np.ascontiguousarray(columns), -(-rows // lanes) * lanes
+        shape = [trellis.halves, trellis.linear, trellis.cubic, trellis.reach, trellis.weights]
+        starts = np.array([span.start for span in trellis.planes])
+        words, sums = np.zeros((-(-size // 4), room), np.int32), np.empty((2, room), np.float32)
+        work = np.empty((count, 2, lanes), np.float32), np.empty((count, 2, lanes), np.int32)
+        _pack(columns, np.stack(shape), trellis.bits.astype(np.int64), starts, *work, words, sums)
+        return Packed(words.T[:rows].copy().view(np.uint8)[:, :size], *sums[:, :rows])
+
+    def unpack(
+        self, trellis: Trellis, codes: Array, rows: Anchored, query: Array | None = None
+    ) -> tuple[Array, Array]:
+        if codes.shape[1] < _WORD:
+            codes = np.pad(codes, ((0, 0), (0, _WORD - codes.shape[1])))
+        *tables, shape = _tables(trellis, codes.shape[1])
+        out = np.empty((len(codes), shape.shape[1] if query is None else 1), np.float32)
+        added = np.empty(len(codes), np.float32)
+        _unpack(np.ascontiguousarray(codes), *tables, shape, *rows, query, out, added)
+        return out[:, : len(trellis)], added
+
+    def sift(
+        self,
+        products: Array,
+        table: Array,
+        centres: Array,
+        *,
+        scales: Array,
+        shifts: Array,
+        floors: Array,
+    ) -> Array:
+        if len(floors) < target().lanes(np.float32) // 4 + 1:
+            return super().sift(
+                products, table, centres, scales=scales, shifts=shifts, floors=floors
+            )
+        marks = np.empty(products.shape, np.uint8)
+        _sift(products, table, centres, scales, shifts, floors, marks)
+        return marks.view(bool)
+
+
+@lru_cache(maxsize=8)
+def _tables(trellis: Trellis, size: int) -> tuple[Array, ...]:
+    """Say for each group how many planes it has, where they lie, and what its levels are."""
+    firsts, padding = np.arange(0, len(trellis), GROUP), (0, -len(trellis) % GROUP)
+    reads = np.zeros((len(firsts), len(trellis.planes), 3), np.int64)
+    for plane, span in enumerate(trellis.planes):
+        places = span.start + firsts
+        byte, count = np.minimum(places // 8, size - _WORD), np.clip(span.stop - places, 0, GROUP)
+        reads[:, plane] = np.stack([byte, places - 8 * byte, (1 << count) - 1], axis=1)
+    lowest = np.pad(-trellis.halves, padding).astype(np.int16)
+    shape = np.stack([np.pad(trellis.linear, padding), np.pad(trellis.cubic, padding)])
+    return trellis.bits[firsts].astype(np.int64), reads, lowest, shape
+
+
+def _level(t: Value, linear: Value, cubic: Value) -> Value:
+    return t * multiply_add(t * t, cubic, linear)
+
+
+@kernel
+def _pack(
+    columns: View,
+    shape: View,
+    bits: View,
+    starts: View,
+    seen: View,
+    oldest: View,
+    words: View,
+    sums: View,
+) -> None:
+    (count, rows), lanes = columns.shape, target().lanes(np.float32)
+    zeros = constant(0, np.int32, lanes)
+
+    def nearest(step: Value, place: Value, subset: Value) -> tuple[Value, Value]:
+        half, linear, cubic = (shape[row, step] for row in range(3))
+        # Never negative, so converting it rounds down.
+        pick = minimum(maximum((place - subset) * 0.25 + 0.5, 0), half * 0.5 - 1).astype(np.int32)
+        return pick, _level(pick.astype(np.float32) * 4 + subset - half + 0.5, linear, cubic)
+
+    for first in loop(0, rows, lanes):
+        for step in loop(0, count):
+            half, linear, cubic, reach = (shape[row, step] for row in range(4))
+            value = columns.load((step, first), lanes, below(rows - first, lanes))
+            goal = minimum(math("fabs", value), reach)
+            t = minimum(goal / linear, half)
+            for _ in range(NEWTON_STEPS):
+                t -= (_level(t, linear, cubic) - goal) / multiply_add(t * t, cubic * 3, linear)
+            seen[step, 0, 0], seen[step, 1, 0] = value, math("copysign", t, value) + half - 0.5
+
+        costs = [Variable(constant(1e30 * bool(s), np.float32, lanes)) for s in range(STATES)]
+        for step in loop(0, count):
+            value, place = (seen.load((step, row, 0), lanes) for row in range(2))
+            misses = [nearest(step, place, constant(s, np.float32))[1] - value for s in range(4)]
+            errors = [miss * miss * shape[4, step] for miss in misses]
+            before, choices = [cost.value for cost in costs], [zeros, zeros]
+            for state, cost in enumerate(costs):
+                low, high = (before[w >> 1] + errors[SUBSETS[w]] for w in (state, state + STATES))
+                cost.value, (word, bit) = minimum(high, low), divmod(state, 32)
+                marked = choices[word] | (zeros + 1) << bit
+                choices[word] = select(high < low, marked, choices[word])
+            oldest[step, 0, 0], oldest[step, 1, 0] = choices
+
+        least, end = costs[0].value, zeros
+        for state, cost in enumerate(costs):
+            end, least = select(cost.value < least, zeros + state, end), minimum(cost.value, least)
+        at = Variable(end)
+        overlap, square = (Variable(constant(0, np.float32, lanes)) for _ in range(2))
+        for back in loop(0, count):
+            step = count - 1 - back
+            value, place = (seen.load((step, row, 0), lanes) for row in range(2))
+            choice = select(at.value < 32, *(oldest.load((step, w, 0), lanes) for w in range(2)))
+            window = at.value | (choice >> (at.value & 31) & 1) << MEMORY
+            low, high = (reduce(operator.xor, (window >> t for t in taps)) & 1 for taps in TAPS)
+            pick, level = nearest(step, place, (low + high * 2).astype(np.float32))
+            at.value, number = window >> 1, pick * 2 + (window & 1)
+            overlap.value += level * value
+            square.value += level * level
+            for plane in loop(0, bits[step]):
+                where = starts[plane] + step
+                moved = (number >> plane.astype(np.int32) & 1) << (where & 31).astype(np.int32)
+                words[where >> 5, first] = words.load((where >> 5, first), lanes) | moved
+        sums[0, first], sums[1, first] = overlap.value, square.value
+
+
+def _raised(index: Value, bits: Value, amount: Value | int) -> Value:
+    """Add an amount to the lanes whose bits are set."""
+    marks = builder.get().bitcast(bits.astype(np.int32).code, ir.VectorType(ir.IntType(1), GROUP))
+    return select(Value(marks, np.dtype(bool)), index + amount, index)
+
+
+@kernel
+def _unpack(
+    codes: View,
+    depths: View,
+    reads: View,
+    lowest: View,
+    shape: View,
+    anchors: View,
+    centres: View,
+    gains: View,
+    query: View | None,
+    out: View,
+    added: View,
+) -> None:
+    lanes, together = target().lanes(np.float32), max(1, target().vector_bytes // 16)
+
+    def read(rows: list[Value], group: Value, plane: Value | int) -> list[Value]:
+        byte, shift, mask = (reads[group, plane, field] for field in range(3))
+        return [codes.load((row, byte), _WORD).view(np.int64) >> shift & mask for row in rows]
+
+    for first in loop(0, codes.shape[0], together):
+        # Past the end, the last row is done again.
+        rows = [minimum(first + each, codes.shape[0] - 1) for each in range(together)]
+        own = [(anchors.window((centres[row].astype(np.int64), 0)), gains[row]) for row in rows]
+        recent = [Variable(constant(0)) for _ in rows]
+        growths, products = (
+            [Variable(constant(0, np.float32, lanes)) for _ in rows] for _ in range(2)
+        )
+        for group in loop(0, depths.shape[0]):
+            indexes = []
+            for word, history in zip(read(rows, group, 0), recent, strict=True):
+                path, index = word << MEMORY | history.value, lowest.load(group * GROUP, GROUP)
+                history.value = path >> GROUP
+                for bit, taps in enumerate(TAPS):
+                    parity = reduce(operator.xor, (path >> MEMORY - tap for tap in taps))
+                    index = _raised(index, parity, 1 << bit)
+                indexes.append(Variable(index))
+            for plane in loop(1, depths[group]):
+                amount = (constant(2) << plane).astype(np.int16)
+                for word, so_far in zip(read(rows, group, plane), indexes, strict=True):
+                    so_far.value = _raised(so_far.value, word, amount)
+            for offset in range(0, GROUP, lanes):
+                column = group * GROUP + offset
+                linear, cubic = (shape.load((row, column), lanes) for row in range(2))
+                for each, (anchor, gain) in enumerate(own):
+                    index = indexes[each].value
+                    t = shuffle(index, index, range(offset, offset + lanes)).astype(np.float32)
+                    level = _level(t + 0.5, linear, cubic)
+                    middle = multiply_add(level, gain * 0.5, anchor.load((0, column), lanes))
+                    growths[each].value = multiply_add(level, middle, growths[each].value)
+                    if query is None:
+                        out[rows[each], column] = level * gain
+                    else:
+                        wanted = query.load(column, lanes)
+                        products[each].value = multiply_add(level, wanted, products[each].value)
+        for row, (_, gain), growth, product in zip(rows, own, growths, products, strict=True):
+            added[row] = growth.value.fold(operator.add) * gain * 2
+            if query is not None:
+                out[row, 0] = product.value.fold(operator.add) * gain
+
+
+@kernel
+def _sift(
+    products: View,
+    table: View,
+    centres: View,
+    scales: View,
+    shifts: View,
+    floors: View,
+    marks: View,
+) -> None:
+    (rows, count), lanes = products.shape, target().lanes(np.float32)
+
+    def finish(row: Value, column: Value, mask: Value | None) -> tuple[Value, Value]:
+        known = table.load((centres[row].astype(np.int64), column), lanes, mask)
+        total = products.load((row, column), lanes, mask) + known
+        score = multiply_add(total, scales[row], shifts[row])
+        over = score > floors.load(column, lanes, mask)
+        return score, select(over, constant(1, np.uint8), 0)
+
+    whole = count // lanes * lanes
+    for row in loop(0, rows):
+        for column in loop(0, whole, lanes):
+            products[row, column], marks[row, column] = finish(row, column, None)
+        with when(whole < count):
+            mask = below(count - whole, lanes)
+            for view, vector in zip((products, marks), finish(row, whole, mask), strict=True):
+                view.store((row, whole), vector, mask)

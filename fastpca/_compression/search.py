@@ -1,0 +1,142 @@
+"""Search: one pass over the stored rows for each batch of queries, with a running top k."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from numbers import Integral, Real
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastpca._backends.base import Kernels, Projector
+from fastpca._compression.best import Best
+from fastpca._compression.codebook import Codebook
+from fastpca._compression.coding import working_bytes
+from fastpca._compression.passes import Tools, floats, plan_pass, with_columns
+from fastpca._compression.scoring import Queries, Scorer, multiplier
+from fastpca._core.options import Options
+from fastpca._core.types import Array, DType, Values
+from fastpca._engine import runtime
+from fastpca._engine.reader import Blocks, RowMap
+from fastpca._io import open_source
+from fastpca._io.base import Source
+from fastpca._io.stored import spans
+
+Hits: TypeAlias = tuple[Array, Array]
+"""Scores and positions, each of shape (queries, k)."""
+
+_MOST_QUERIES = 2048
+_PIECE_ENTRIES = 1 << 20
+_ENTRY_BYTES = 200
+"""For each query and rank, while candidates are sorted."""
+
+
+class Haystack(NamedTuple):
+    """Stored rows, and what a search must know of them."""
+
+    open: Callable[[], Source]
+    """Gives codes if there is a codebook, and otherwise the rows themselves."""
+    book: Codebook | None
+    metric: str | None
+    names: tuple[str, ...] | None
+    mean: Array
+    dtype: DType
+    unit: float = 1
+
+    @classmethod
+    def of(cls, book: Codebook, codes: Source) -> "Haystack":
+        t = book.terrain
+        return cls(lambda: codes, book, t.metric, t.names, t.mean, t.dtype, t.unit)
+
+
+def open_rows(X: object) -> Source:
+    """Open any input, or a single row."""
+    numbers = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Real)
+    return open_source(np.asarray(X)[None] if numbers or getattr(X, "ndim", None) == 1 else X)
+
+
+def search(stack: Haystack, queries: object, k: int, options: Options) -> Hits:
+    found = [*batches(stack, open_rows(queries), k, options)]
+    scores, ids = zip((np.empty((0, k), stack.dtype), np.empty((0, k), int)), *found, strict=True)
+    return np.concatenate(scores), np.concatenate(ids)
+
+
+def batches(stack: Haystack, queries: Source, k: int, options: Options) -> Iterator[Hits]:
+    """Yield the hits of a few queries at a time. Where rows run out, positions are -1."""
+    if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
+        raise ValueError(f"k must be a count from 1. Got {k!r}.")
+    width, book, budget = len(stack.mean), stack.book, runtime.resources(options).budget
+    each = 40 * width + _ENTRY_BYTES * k + (12 * len(book.terrain.centres) if book else 0)
+    size = int(np.clip(budget // 8 // each, 1, _MOST_QUERIES))
+    for rows in _regrouped(_read(stack, queries, options), size):
+        asked = Queries.of(rows, stack.metric, stack.mean, stack.unit)
+        count = len(book.terrain.axes) if book else width
+        runner, tools = plan_pass(
+            stack.open(),
+            replace(options, missing="error"),
+            work=count * (500 if book else 0),
+            held=len(rows) * each + (working_bytes(book) if book else 24 * _PIECE_ENTRIES),
+        )
+        if book:
+            # A lone query keeps no levels, so it takes a whole block at once.
+            height = _PIECE_ENTRIES // (16 if len(rows) == 1 else max(count, len(rows)))
+            scan = partial(_scan_codes, Scorer(book, asked), tools, k, max(1, height))
+        else:
+            scan = partial(_scan_rows, asked, tools, k)
+        best = runner.reduce(scan, Best.then).settled()
+        with np.errstate(over="ignore"):
+            scores = asked.scores(best.closeness).astype(stack.dtype)
+        yield scores, best.tags
+
+
+def _scan_codes(scorer: Scorer, tools: Tools, k: int, height: int, blocks: Blocks) -> Best:
+    best, score = Best(len(scorer.queries), k), scorer.prepare(tools)
+    for codes, _ in blocks:
+        for start, stop in spans(0, len(codes), height):
+            best.offer(*score(codes[start:stop], best.floors))
+    return best
+
+
+def _scan_rows(queries: Queries, tools: Tools, k: int, blocks: Blocks) -> Best:
+    best, times = Best(len(queries), k), multiplier(tools.algebra, queries.vectors)
+    for rows, _ in blocks:
+        for start, stop in spans(0, len(rows), _PIECE_ENTRIES // max(len(queries), blocks.width) + 1):
+            closeness = queries.closeness(rows[start:stop], times)
+            best.offer(closeness, closeness > best.floors)
+    return best
+
+
+def _read(stack: Haystack, queries: Source, options: Options) -> Iterator[Array]:
+    """A query with a gap would find arbitrary neighbours, so gaps are filled or refused."""
+    width = len(stack.mean)
+    queries = with_columns(queries, stack.names, width)
+    missing = "mean" if options.missing == "mean" else "error"
+    backend = "auto" if queries.description.on_device else "numpy"
+    options = replace(options, missing=missing, backend=backend, progress=False)
+    means = stack.mean * stack.unit
+    runner, _ = plan_pass(queries, options, work=0, held=0, count=width, means=means)
+    return (block.values for block in runner.stream(RowMap(_copier, width, np.dtype(float))))
+
+
+def _copier(kernels: Kernels) -> Projector:
+    def copy(values: Values, out: Array | None) -> Array:
+        rows = floats(values)
+        rows[~np.isfinite(rows).all(axis=1), 0] = np.nan
+        if out is None:
+            with kernels.algebra.active(beside=values):
+                return kernels.algebra.place(rows)
+        out[:] = rows
+        return out
+
+    return copy
+
+
+def _regrouped(blocks: Iterator[Array], size: int) -> Iterator[Array]:
+    rest = None
+    for block in blocks:
+        rest = block if rest is None else np.concatenate([rest, block])
+        while len(rest) >= size:
+            yield rest[:size]
+            rest = rest[size:]
+    if rest is not None and len(rest):
+        yield rest
