@@ -2,31 +2,66 @@
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastpca._core.options import format_bytes
 from fastpca._io.storage.model_file import is_archive
+from fastpca._system.display import printable
 
 if TYPE_CHECKING:
-    from fastpca._compression.reader import ArchiveReader
+    from fastpca._compression.stored import StoredRows
     from fastpca._io.storage.archive_footer import Header
 
 _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "recall")
 
 
-def open_if_archive(path: str) -> ArchiveReader | None:
-    if not is_archive(path):
+def open_if_archive(path: str) -> StoredRows | None:
+    if not (Path(path).expanduser().is_dir() or is_archive(path)):
         return None
-    from fastpca._compression.reader import ArchiveReader
+    from fastpca._compression.coded_reader import open_reader
 
-    return ArchiveReader(path)
-
-
-def archive_facts(archive: ArchiveReader) -> Header:
-    return {key: archive.header[key] for key in _FACTS} | {"bytes": archive.path.stat().st_size}
+    return open_reader(path)
 
 
-def archive_lines(archive: ArchiveReader) -> list[str]:
+def archive_facts(archive: StoredRows) -> Header:
+    return {key: archive.header[key] for key in _FACTS} | {"bytes": archive.size}
+
+
+def describe_codec(path: str, archive: StoredRows | None, as_json: bool) -> str | None:
+    """Describe a codec's file, or an archive that a codec made. For all else, return None."""
+    if not (archive.header["dtype"] == "uint8" if archive else _is_codec(path)):
+        return None
+    from fastpca._compression.codec import Codec
+    from fastpca._compression.coded_reader import CodedReader
+
+    book = archive.book if isinstance(archive, CodedReader) else Codec._load(path)._book
+    terrain = book.terrain
+    facts = {
+        "bytes_per_row": book.size,
+        "n_features": terrain.width,
+        "n_components": len(terrain.axes),
+        "feature_names": terrain.names,
+        "metric": terrain.metric,
+    }
+    if as_json:
+        stored = {"n_samples": archive.rows, **archive_facts(archive)} if archive else {}
+        return json.dumps(facts | stored)
+    summary = (
+        f"A codec from {terrain.width:,} columns to {book.size:,} bytes a row: "
+        f"{len(terrain.centres):,} centres, {len(terrain.axes):,} components, "
+        f"metric {terrain.metric}"
+    )
+    return "\n".join(map(printable, [*(archive_lines(archive) if archive else ()), summary]))
+
+
+def _is_codec(path: str) -> bool:
+    with Path(path).expanduser().open("rb") as file:
+        return b'{"kind": "fastpca codec"' in file.read(1024)
+
+
+def archive_lines(archive: StoredRows) -> list[str]:
     facts = archive_facts(archive)
     lines = [
         f"An archive of {archive.rows:,} rows in {facts['dtype']} codes: "

@@ -7,15 +7,39 @@ from fastpca._cli.options import Given, fitting_options, inputs_argument, json_o
 from fastpca._cli.reading import reading_options
 
 
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or text == "auto":
+        return text
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is not a number of bytes, or auto.")
+    return int(text)
+
+
 @click.command()
 @inputs_argument
-@click.option("-o", "--output", metavar="ARCHIVE", required=True, help="A .parquet file.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="ARCHIVE",
+    required=True,
+    help="A .parquet file, or a folder whose name ends in /.",
+)
+@click.option(
+    "--bytes",
+    "size",
+    metavar="N|auto",
+    callback=_size,
+    help="The bytes for each row. auto: the fewest that reach --recall or --error.",
+)
+@click.option("--error", type=float, metavar="E", help="The reconstruction error for --bytes auto.")
+@click.option("--codec", metavar="FILE", help="Use this fitted codec in place of a new one.")
+@click.option("--append", is_flag=True, help="Add the rows to a folder archive.")
 @click.option(
     "--dtype",
     type=click.Choice(["int8", "float16", "float32"]),
     default="int8",
     show_default=True,
-    help="The type of the codes.",
+    help="Without --bytes: the type of the codes.",
 )
 @click.option(
     "--metric",
@@ -26,7 +50,7 @@ from fastpca._cli.reading import reading_options
     "--recall",
     type=float,
     metavar="R",
-    help="In place of -k: the fewest components that reach this recall@10, such as 0.9.",
+    help="The recall@10 to reach, such as 0.9: with --bytes auto, or else in place of -k.",
 )
 @fitting_options
 @reading_options
@@ -34,6 +58,10 @@ from fastpca._cli.reading import reading_options
 def compress(
     inputs: tuple[str, ...],
     output: str,
+    size: int | str | None,
+    error: float | None,
+    codec: str | None,
+    append: bool,
     dtype: str,
     metric: str | None,
     recall: float | None,
@@ -41,20 +69,27 @@ def compress(
     reading: Given,
     as_json: bool,
 ) -> None:
-    """Shrink rows to short codes, in one file with their model."""
+    """Shrink rows to short codes, stored with their model."""
     from dataclasses import asdict
 
-    from fastpca._compression.pipeline import Coding, compress_source
+    from fastpca._compression import corpus
+    from fastpca._compression.codec import Codec
+    from fastpca._compression.pipeline import compress_source
+    from fastpca._compression.request import Coding
     from fastpca._core.options import Options
 
     options, source = Options(**settings), open_inputs(inputs, reading)
-    outcome = compress_source(
-        source, output, options, Coding(dtype, metric, recall), report=report_fit
-    )
+    coding = Coding(dtype, metric, recall, size, error, Codec._load(codec)._book if codec else None)
+    if append:
+        outcome = corpus.append(source, output, options, coding)
+    else:
+        outcome = compress_source(source, output, options, coding, report=report_fit)
     if not as_json:
         click.echo(outcome)
         return
     facts = asdict(outcome) | {"advice": outcome.advice}
+    keys = ("bytes_per_row", "reconstruction_error", "recall")
+    facts["curve"] = outcome.curve and [dict(zip(keys, row, strict=True)) for row in outcome.curve]
     click.echo(json.dumps({key: value for key, value in facts.items() if value is not None}))
     if outcome.advice:
         notice(outcome.advice)
@@ -78,11 +113,11 @@ def decompress(
     archive: str, output: str, vectors: bool, memory_limit: str | None, progress: bool | None
 ) -> None:
     """Restore the rows of an archive."""
-    from fastpca._compression.reader import ArchiveReader
+    from fastpca._compression.coded_reader import open_reader
     from fastpca._core.options import Options
 
     options = Options(memory_limit=memory_limit, progress="auto" if progress is None else progress)
-    reader = ArchiveReader(archive)
+    reader = open_reader(archive)
     width = reader.write(output, options, vectors)
     notice(f"Wrote {reader.rows:,} rows and {width:,} columns to {output}.")
     if dropped := reader.header["input_rows"] - reader.rows:

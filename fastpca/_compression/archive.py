@@ -1,21 +1,26 @@
 """An archive as its users see it."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from fastpca._compression import corpus
+from fastpca._compression.codec import Codec
+from fastpca._compression.coded_reader import CodedReader, open_reader
+from fastpca._compression.outcome import Compression
 from fastpca._compression.reader import ArchiveReader
+from fastpca._compression.search import Hits, open_rows, search
 from fastpca._compression.space import single
+from fastpca._core.inputs import Data
 from fastpca._core.model import Model
 from fastpca._core.options import Options
 from fastpca._core.types import Array
 from fastpca._engine.transform import Projection
-from fastpca._io import open_source
 from fastpca._io.arrow import pa
 from fastpca._system.display import html_table, printable
 
@@ -26,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Archive:
-    """A file that `compress` wrote. Opening it reads the model, and its methods read the rows.
+    """What `compress` wrote. Opening it reads the model, and its methods read the rows.
 
     Parameters
     ----------
@@ -35,11 +40,14 @@ class Archive:
     Attributes
     ----------
     model : PCA
-        Under cosine, it was fitted to rows of length 1.
+        Under cosine, it was fitted to rows of length 1. Only an archive made without a codec
+        has one.
+    codec : Codec or None
+        The codec that made it, if one did.
     metric : {None, "l2", "cosine", "dot"}
         The metric that it was prepared for, if any.
-    dtype : {"int8", "float16", "float32"}
-        The type of the codes.
+    dtype : {"int8", "float16", "float32", "uint8"}
+        The type of the codes. A codec's are "uint8".
 
     Examples
     --------
@@ -56,8 +64,8 @@ class Archive:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._reader = ArchiveReader(path)
-        self._count = self._reader.saved.model.count
+        self._reader = open_reader(path)
+        self._count = self._reader.count
         self.metric: str | None = self._reader.header["metric"]
         self.dtype: str = self._reader.header["dtype"]
 
@@ -73,7 +81,7 @@ class Archive:
     def _repr_html_(self) -> str:
         reader = self._reader
         facts = {
-            "rows": f"{len(self):,}, of {reader.saved.model.width:,} columns",
+            "rows": f"{len(self):,}, of {reader.width:,} columns",
             "codes": f"{self._count:,} {self.dtype} a row",
             "error": f"{reader.header['reconstruction_error']:.4g} of the variation",
             "metric": self.metric
@@ -88,6 +96,141 @@ class Archive:
         from fastpca._estimators.pca import PCA
 
         return PCA._from_saved(self._reader.saved)
+
+    @property
+    def codec(self) -> Codec | None:
+        """The codec that gave the codes, if one did."""
+        return Codec._of(self._reader.book) if isinstance(self._reader, CodedReader) else None
+
+    def search(self, queries: Data, k: int = 10, **options: Any) -> Hits:
+        """Find what a search of the restored rows would, by one scan of the codes.
+
+        Parameters
+        ----------
+        queries : any input, or one row
+        k : int
+            How many rows to find for each query.
+        **options
+            `backend`, `memory_limit`, `missing` and `progress`, as in `PCA`.
+
+        Returns
+        -------
+        scores : ndarray of shape (m, k)
+            The best first: cosines or products, descending, or under "l2" and with no metric,
+            squared distances, ascending.
+        ids : ndarray of shape (m, k)
+            Positions among the stored rows, for `get` and `labels`. Where rows run out, -1.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris/", bytes_per_row=8)
+        >>> fastpca.open_archive(path).search(X[41], k=1)[1].tolist()
+        [[41]]
+        >>> folder.cleanup()
+        """
+        settings = Options(**options)
+        return search(self._reader.haystack(settings), queries, k, settings)
+
+    def get(self, keys: ArrayLike, by: str | None = None) -> Array:
+        """Restore some rows, and read only the row groups that hold them.
+
+        Parameters
+        ----------
+        keys : list, or one key
+            Positions among the stored rows or, with `by`, values of that column.
+        by : str, optional
+            A label column, or "row" for what `ids` gives. Of rows that share a value, the first
+            is returned.
+
+        Returns
+        -------
+        ndarray of shape (len(keys), d)
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris/", bytes_per_row=8)
+        >>> fastpca.open_archive(path).get([100, 0]).round(1).tolist()
+        [[6.3, 3.3, 6.0, 2.5], [5.1, 3.5, 1.4, 0.2]]
+        >>> folder.cleanup()
+        """
+        reader = self._reader
+        if by is not None:
+            keys = reader.positions_of(np.atleast_1d(np.asarray(keys, object)).tolist(), by)
+        table = reader.table(reader.code_columns, keys)
+        blocks = map(reader.restore, table.to_batches(reader.height(Options())))
+        return _gathered(blocks, len(table), reader.width, reader.restored_dtype)
+
+    def iter_batches(
+        self, batch_size: int | None = None, **options: Any
+    ) -> Iterator[tuple[Array, "Table"]]:
+        """Restore all the rows in order, a few at a time.
+
+        Parameters
+        ----------
+        batch_size : int, optional
+            The most rows in a batch.
+        **options
+            `memory_limit` and `progress`, as in `PCA`.
+
+        Yields
+        ------
+        rows : ndarray of shape (m, d)
+        labels : pyarrow.Table
+            With m rows, even if it has no columns.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris/", bytes_per_row=8)
+        >>> [len(rows) for rows, labels in fastpca.open_archive(path).iter_batches(100)]
+        [100, 50]
+        >>> folder.cleanup()
+        """
+        if batch_size is not None and batch_size < 1:
+            raise ValueError(f"batch_size must be a count from 1. Got {batch_size!r}.")
+        reader, settings = self._reader, Options(**options)
+        for batch in reader.watched(reader.label_names, settings, batch_size):
+            rows = reader.restore(batch).astype(reader.restored_dtype, copy=False)
+            yield rows, pa.table(batch).select(reader.label_names)
+
+    def append(self, X: Data, **options: Any) -> Compression:
+        """Add rows to a folder archive, all or none. Warn if they fit its codec badly.
+
+        Parameters
+        ----------
+        X : any input
+        **options
+            `backend`, `memory_limit`, `missing` and `progress`, as in `PCA`.
+
+        Returns
+        -------
+        Compression
+            For the new rows, with their `drift`.
+
+        Examples
+        --------
+        >>> import tempfile, fastpca
+        >>> from sklearn.datasets import load_iris
+        >>> X, folder = load_iris().data, tempfile.TemporaryDirectory()
+        >>> _ = fastpca.compress(X, path := f"{folder.name}/iris/", bytes_per_row=8)
+        >>> archive = fastpca.open_archive(path)
+        >>> archive.append(X[::2]).n_samples, len(archive)
+        (75, 225)
+        >>> folder.cleanup()
+        """
+        outcome = corpus.append(open_rows(X), self._reader.path, Options(**options))
+        self._reader = open_reader(self._reader.path)
+        if outcome.advice:
+            warnings.warn(outcome.advice, stacklevel=2)
+        return outcome
 
     def ids(self) -> Array:
         """Return each stored row's position in the input, from 0.
@@ -109,13 +252,18 @@ class Archive:
         """
         return np.concatenate([batch["row"].to_numpy() for batch in self._reader.batches(["row"])])
 
-    def labels(self) -> "Table":
+    def labels(self, ids: ArrayLike | None = None) -> "Table":
         """Return the input's other columns, such as names or keys.
+
+        Parameters
+        ----------
+        ids : list of int, optional
+            Positions among the stored rows, as `search` gives them. By default, all.
 
         Returns
         -------
         pyarrow.Table
-            With one row for each stored row.
+            With one row for each of those.
 
         Examples
         --------
@@ -126,8 +274,7 @@ class Archive:
         ...     fastpca.open_archive(path).labels().to_pydict()
         {'name': ['a', 'b', 'c']}
         """
-        names = self._reader.label_names
-        return pa.Table.from_batches(self._reader.batches(["row", *names])).select(names)
+        return self._reader.table(self._reader.label_names, ids)
 
     def codes(self) -> Array:
         """Return the codes as they are stored. `scores` gives what they stand for.
@@ -168,7 +315,7 @@ class Archive:
         True
         >>> folder.cleanup()
         """
-        blocks = map(self._reader.scores, self._reader.batches(["codes", "exponent"]))
+        blocks = map(self._reader.scores, self._reader.batches(self._reader.code_columns))
         return _gathered(
             map(self._reader.in_range, blocks), len(self), self._count, self._reader.restored_dtype
         )
@@ -181,7 +328,7 @@ class Archive:
         Returns
         -------
         ndarray of shape (n, width)
-            The width is k under "l2", and otherwise k + 1, at most d.
+            The width is k under "l2", and otherwise k + 1, at most d. With a codec, it is d.
 
         Examples
         --------
@@ -194,7 +341,7 @@ class Archive:
         >>> folder.cleanup()
         """
         blocks = (block.values for block in self._reader.vectors(Options()))
-        return _gathered(blocks, len(self), self._reader.space.width, np.float32)
+        return _gathered(blocks, len(self), len(self._reader.vector_names), np.float32)
 
     def encode_queries(self, X: object) -> Array:
         """Return the float32 vectors with which to search `vectors()`.
@@ -220,7 +367,7 @@ class Archive:
         41
         >>> folder.cleanup()
         """
-        return self._joined(self._projected(self._reader.space.query_model, X))
+        return self._joined(self._projected(*self._reader.query_model, X))
 
     def encode_rows(self, X: object) -> Array:
         """Return float32 vectors for new rows, to go into an index beside `vectors()`.
@@ -244,26 +391,25 @@ class Archive:
         (5, 2)
         >>> folder.cleanup()
         """
-        scores = self._projected(self._reader.saved.model, X)
+        if not isinstance(self._reader, ArchiveReader):
+            return self.encode_queries(X)
+        scores = self._projected(*self._reader.saved[:2], X)
         return self._joined(map(self._reader.space.vectors, scores))
 
-    def _projected(self, model: Model, X: object) -> Iterator[Array]:
-        numbers = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Real)
-        if numbers or getattr(X, "ndim", None) == 1:
-            X = np.asarray(X)[None]
-        source, fitted = self._reader.prepared(open_source(X)), self._reader.saved.options
+    def _projected(self, model: Model, fitted: Options, X: object) -> Iterator[Array]:
+        source = self._reader.prepared(open_rows(X))
         # A vector of NaN would find arbitrary neighbours, so gaps are filled or refused.
         missing = "mean" if fitted.missing == "mean" else "error"
         options = Options(missing=missing, precision=fitted.precision)
         return (block.values for block in Projection(model, source, options).blocks())
 
     def _joined(self, blocks: Iterable[Array]) -> Array:
-        none = np.empty((0, self._reader.space.width), np.float32)
+        none = np.empty((0, len(self._reader.vector_names)), np.float32)
         return np.concatenate([none, *map(single, blocks)])
 
 
 def open_archive(path: str | os.PathLike[str]) -> Archive:
-    """Open a file that `compress` wrote, for its model, codes, row IDs and search vectors.
+    """Open a file or a folder that `compress` wrote, to search it, read it or add to it.
 
     Parameters
     ----------
@@ -321,13 +467,13 @@ def decompress(
     ([5.1, 3.5, 1.4, 0.2], [5.1, 3.5, 1.4, 0.2])
     >>> folder.cleanup()
     """
-    reader = archive._reader if isinstance(archive, Archive) else ArchiveReader(archive)
+    reader = archive._reader if isinstance(archive, Archive) else open_reader(archive)
     options = Options(memory_limit=memory_limit, progress=progress)
     if path is not None:
         reader.write(path, options)
         return None
     blocks = (block.values for block in reader.restored(options))
-    return _gathered(blocks, reader.rows, reader.saved.model.width, reader.restored_dtype)
+    return _gathered(blocks, reader.rows, reader.width, reader.restored_dtype)
 
 
 def _gathered(blocks: Iterable[Array], rows: int, width: int, dtype: DTypeLike) -> Array:

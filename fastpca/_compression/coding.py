@@ -60,7 +60,9 @@ def encoding(
 
 def working_bytes(book: Codebook) -> int:
     terrain = book.terrain
-    return _WORKING_BYTES + 2 * (terrain.centres.nbytes + terrain.axes.nbytes) + 4000 * terrain.width
+    return (
+        _WORKING_BYTES + 2 * (terrain.centres.nbytes + terrain.axes.nbytes) + 4000 * terrain.width
+    )
 
 
 def codes_of(results: Array, size: int) -> Array:

@@ -1,5 +1,7 @@
 """Plans a codec's passes. Its trellis runs on a CPU, even when its products run on a GPU."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -92,13 +94,19 @@ def plan_pass(
     return placed(resources.budget)
 
 
-def with_columns(source: Source, names: tuple[str, ...] | None, width: int) -> Source:
+def release_memory(options: Options) -> None:
+    """Have malloc give back what a step has freed, which Arrow and other threads cannot reuse."""
+    if options.memory_limit is not None and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def with_columns(source: Source, names: tuple[str, ...] | None, width: int, owner: str = "the codec") -> Source:
     """Return new rows or queries with the columns of those that were compressed."""
     data = source.description
     if data.width != width and not (names and data.names):
         raise ValueError(
-            f"Each row or query has {data.width:,} features, but the rows that were compressed "
-            f"have {width:,} features. Give them at that width."
+            f"Each row or query has {data.width:,} features, but {owner} was made "
+            f"from rows of {width:,} features. Give them at that width."
         )
     return matched(names, width, source)
 

@@ -1,22 +1,21 @@
 """Fit, choose k, project, quantise and write. The function and the command both come here."""
 
-import ctypes
 import os
-import platform
 import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from math import isqrt
-from numbers import Real
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fastpca._backends.threads import prefetched
-from fastpca._compression.outcome import Compression
+from fastpca._compression import corpus
+from fastpca._compression.codec import Codec
+from fastpca._compression.outcome import Compression, input_bytes
+from fastpca._compression.passes import release_memory
 from fastpca._compression.quantiser import DTYPES
 from fastpca._compression.recall import Meter, Recall
-from fastpca._compression.space import METRICS
+from fastpca._compression.request import Coding, check_file, check_rereadable
 from fastpca._compression.unit_rows import UnitRows
 from fastpca._compression.writer import ArchiveWriter
 from fastpca._core.errors import MemoryLimitError
@@ -26,23 +25,14 @@ from fastpca._engine import fitting, runtime
 from fastpca._engine.transform import Projection
 from fastpca._io import open_source
 from fastpca._io.base import Source
-from fastpca._io.sinks import WRITERS, check_output
 from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
 from fastpca._io.storage.model_file import Saved
-from fastpca._system.atomic import check_target, replacing
+from fastpca._system.atomic import replacing
 
 _WRITER_BYTES = 96 << 20
 _GROUP_BYTES = 8 << 20
 _FOOTER_BYTES = 4096
 """What the writer keeps for each row group until it closes the file."""
-
-
-class Coding(NamedTuple):
-    """The arguments of `compress` that are not those of a fit."""
-
-    dtype: str
-    metric: str | None
-    recall: float | None
 
 
 def compress(
@@ -53,16 +43,22 @@ def compress(
     dtype: str = "int8",
     metric: str | None = None,
     recall: float | None = None,
+    bytes_per_row: int | str | None = None,
+    error: float | None = None,
+    codec: Codec | str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Compression:
-    """Fit X and write its model, short codes and row IDs to one Parquet file.
+    """Fit X and write its model, short codes and row IDs to Parquet.
+
+    With `bytes_per_row`, a `Codec` makes the codes. Without it, they are the scores of a `PCA`.
 
     Parameters
     ----------
     X : array, table, path, folder, glob or list of those
         Anything that `PCA.fit` takes and that can be read more than once.
     path : str or path
-        The archive. It appears whole or not at all.
+        The archive. It appears whole or not at all. With a codec, a name that ends in "/" makes
+        a folder, which can grow.
     n_components : int, float, "mle" or None
         As in `PCA`.
     dtype : {"int8", "float16", "float32"}
@@ -70,7 +66,14 @@ def compress(
     metric : {None, "l2", "cosine", "dot"}
         Prepare for search by this metric, and measure recall@10.
     recall : float, optional
-        In place of `n_components`: keep the fewest components that reach this recall@10.
+        In place of `n_components`: keep the fewest components that reach this recall@10. With
+        bytes_per_row="auto", the fewest bytes.
+    bytes_per_row : int or "auto", optional
+        All that is stored for a row, apart from its ID and labels.
+    error : float, optional
+        With bytes_per_row="auto", in place of `recall`: the `reconstruction_error` to reach.
+    codec : Codec or path, optional
+        One that is fitted already, to use in place of a new one.
     **options
         The other arguments of `PCA`, such as `scale` and `memory_limit`.
 
@@ -89,7 +92,9 @@ def compress(
     >>> done.n_features, done.n_components, round(done.reconstruction_error, 2)
     (13, 8, 0.08)
     """
-    settings, coding = Options(n_components, **options), Coding(dtype, metric, recall)
+    book = codec and (codec if isinstance(codec, Codec) else Codec._load(codec))._book
+    coding = Coding(dtype, metric, recall, bytes_per_row, error, book or None)
+    settings = Options(n_components, **options)
     return compress_source(open_source(X), path, settings, coding, report=_warn_of)
 
 
@@ -102,16 +107,19 @@ def compress_source(
     report: Callable[[fitting.Fit], None],
 ) -> Compression:
     """`report` gets the fit as soon as it is done."""
-    _check_request(options, coding)
-    dtype, metric, target = coding
-    _check_files(source, path)
+    coding = coding.checked(options, path)
+    if coding.by_codec:
+        return corpus.create(source, path, options, coding)
+    dtype, metric, target = coding[:3]
+    check_rereadable(source)
+    check_file(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
     fitted = UnitRows(source) if cosine else source
     fit = fitting.fit(fitted, options)
     report(fit)
     model, plan = fit.model, fit.plan
     del fit  # It may hold a d x d matrix.
-    _release_memory(options)
+    release_memory(options)
 
     recall: Recall | None = None
     if metric:
@@ -122,20 +130,22 @@ def compress_source(
         else:
             [recall] = meter.measure([model.count])
         del meter
-    _release_memory(options)
+    release_memory(options)
 
     writer = ArchiveWriter(Saved(model, options, plan), dtype, metric)
     rows = UnitRows(source, keep_norms=True) if cosine else source
     output_bytes = _write(writer, rows, path, budget=budget, recall=recall)
+    norm_bytes = rows.description.dtype.itemsize
     outcome = Compression(
         n_samples=model.rows,
         n_features=model.width,
         n_components=model.count,
         dtype=dtype,
-        input_bytes=_input_bytes(source, writer.rows_read),
+        input_bytes=input_bytes(source, writer.rows_read),
         output_bytes=output_bytes,
         model_bytes=writer.model_bytes,
         reconstruction_error=writer.reconstruction_error,
+        bytes_per_row=model.count * DTYPES[dtype].itemsize + 1 + cosine * norm_bytes,
     )
     if recall is None:
         return outcome
@@ -186,49 +196,6 @@ def _projection(model: Model, source: Source, options: Options, budget: int) -> 
         with suppress(MemoryLimitError):
             return Projection(model, source, replace(options, memory_limit=limit))
     return Projection(model, source, replace(options, memory_limit=budget))
-
-
-def _release_memory(options: Options) -> None:
-    """Have malloc give back what a step has freed, which Arrow and other threads cannot reuse."""
-    if options.memory_limit is not None and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def _check_request(options: Options, coding: Coding) -> None:
-    dtype, metric, target = coding
-    if dtype not in DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}. Got {dtype!r}.")
-    if metric is not None and metric not in METRICS:
-        raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}. Got {metric!r}.")
-    if target is None:
-        return
-    if not (isinstance(target, Real) and 0 < float(target) <= 1):
-        raise ValueError(f"The recall must be a number above 0 and at most 1. Got {target!r}.")
-    if options.n_components is not None:
-        raise ValueError("Give either n_components (-k) or recall (--recall), which chooses it.")
-    if metric is None:
-        raise ValueError(
-            "A recall needs the metric (--metric) by which rows are near: l2, cosine or dot."
-        )
-
-
-def _check_files(source: Source, path: str | os.PathLike[str]) -> None:
-    if not source.description.rereadable:
-        raise ValueError(
-            "compress reads the data more than once, and an iterator can be read only once. "
-            "Pass a list of blocks, an array or files."
-        )
-    check_output(path, source.files)
-    check_target(path)
-    if WRITERS.get(Path(path).suffix.lower(), "parquet") != "parquet":
-        raise ValueError(f"Cannot write {path}: an archive is Parquet. End its name with .parquet.")
-
-
-def _input_bytes(source: Source, rows: int) -> int:
-    if not source.files:
-        return rows * source.description.row_bytes
-    files = [file for one in source.files for file in (one.rglob("*") if one.is_dir() else [one])]
-    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _warn_of(fit: fitting.Fit) -> None:

@@ -70,7 +70,10 @@ def _try(
 ) -> _Findings:
     terrain, kernels = books[0].terrain, tools.kernels
     queries = Queries.of(wanted, terrain.metric, terrain.mean, terrain.unit)
-    encoders, times = [Encoder(b, kernels) for b in books], multiplier(tools.algebra, queries.vectors)
+    encoders, times = (
+        [Encoder(b, kernels) for b in books],
+        multiplier(tools.algebra, queries.vectors),
+    )
     scorers = [Scorer(book, queries).prepare(tools) for book in books if len(wanted)]
     found = [Best(len(wanted), NEIGHBOURS, float) for _ in range(len(books) + 1) if len(wanted)]
     prints = np.concatenate([[], *(_prints(rows) for _, rows in pieces(wanted, books[0]))])

@@ -67,13 +67,15 @@ def batches(stack: Haystack, queries: Source, k: int, options: Options) -> Itera
         raise ValueError(f"k must be a count from 1. Got {k!r}.")
     width, book, budget = len(stack.mean), stack.book, runtime.resources(options).budget
     each = 40 * width + _ENTRY_BYTES * k + (12 * len(book.terrain.centres) if book else 0)
+    # Restored rows come from an iterator, which Dask's workers cannot share.
+    backend = "auto" if options.backend == "dask" and not book else options.backend
     size = int(np.clip(budget // 8 // each, 1, _MOST_QUERIES))
     for rows in _regrouped(_read(stack, queries, options), size):
         asked = Queries.of(rows, stack.metric, stack.mean, stack.unit)
         count = len(book.terrain.axes) if book else width
         runner, tools = plan_pass(
             stack.open(),
-            replace(options, missing="error"),
+            replace(options, missing="error", backend=backend),
             work=count * (500 if book else 0),
             held=len(rows) * each + (working_bytes(book) if book else 24 * _PIECE_ENTRIES),
         )
@@ -100,7 +102,9 @@ def _scan_codes(scorer: Scorer, tools: Tools, k: int, height: int, blocks: Block
 def _scan_rows(queries: Queries, tools: Tools, k: int, blocks: Blocks) -> Best:
     best, times = Best(len(queries), k), multiplier(tools.algebra, queries.vectors)
     for rows, _ in blocks:
-        for start, stop in spans(0, len(rows), _PIECE_ENTRIES // max(len(queries), blocks.width) + 1):
+        for start, stop in spans(
+            0, len(rows), _PIECE_ENTRIES // max(len(queries), blocks.width) + 1
+        ):
             closeness = queries.closeness(rows[start:stop], times)
             best.offer(closeness, closeness > best.floors)
     return best
@@ -109,7 +113,7 @@ def _scan_rows(queries: Queries, tools: Tools, k: int, blocks: Blocks) -> Best:
 def _read(stack: Haystack, queries: Source, options: Options) -> Iterator[Array]:
     """A query with a gap would find arbitrary neighbours, so gaps are filled or refused."""
     width = len(stack.mean)
-    queries = with_columns(queries, stack.names, width)
+    queries = with_columns(queries, stack.names, width, "the codec" if stack.book else "the archive")
     missing = "mean" if options.missing == "mean" else "error"
     backend = "auto" if queries.description.on_device else "numpy"
     options = replace(options, missing=missing, backend=backend, progress=False)

@@ -76,7 +76,9 @@ def survey(
     left = np.square(lengths).mean()
     shares = np.append(variances, max(0, left - variances.sum())) / (total or 1)
     # With few rows, the last variances say little of the rows to come.
-    variances = np.maximum(variances, variances[min(len(variances) - 1, len(rows) // 2)])
+    if (trusted := len(rows) // 2) < len(variances):
+        floors = variances[trusted] * ((trusted + 1) / np.arange(1, len(variances) + 1)) ** 2
+        variances[trusted:] = np.maximum(variances, floors)[trusted:]
     if left < 1e-30 or not variances[0]:  # The centres leave nothing.
         variances, lengths, left = np.full(len(axes), 1 / len(axes)), np.array([0.01, 1]), 1
     deviations = np.maximum(np.sqrt(variances / variances[0]), _LEAST_DEVIATION).astype(np.float32)

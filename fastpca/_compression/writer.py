@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from fastpca._compression.quantiser import Quantiser
+from fastpca._core.types import Array
 from fastpca._io.arrow import LABELS_KEY, pa
 from fastpca._io.base import Labelled
 from fastpca._io.sinks.table import tables
@@ -49,8 +50,8 @@ class ArchiveWriter:
         fields = [given.field(name).with_nullable(name in labels) for name in (*own, *labels)]
         schema = pa.schema(fields)
         with path.open("wb") as stream:
-            with _open(stream, schema, labels) as file:
-                for group in _grouped(blocks, group_bytes):
+            with open_writer(stream, schema, labels) as file:
+                for group in grouped(blocks, group_bytes):
                     table = pa.table(group.select(schema.names).columns, schema=schema)
                     file.write_table(table, row_group_size=len(table))
                 file.add_key_value_metadata(self._footer(facts | {"labels": labels}))
@@ -70,10 +71,7 @@ class ArchiveWriter:
                 labels = None if labels is None else labels.filter(kept)
             codes, exponents, error = self.quantiser.encode(scores)
             self.rows, self._rounding = self.rows + len(codes), self._rounding + error
-            # Parquet copies bytes over ten times as fast as it encodes a list of numbers.
-            kind = pa.binary(codes.shape[1] * codes.itemsize)
-            cells = pa.Array.from_buffers(kind, len(codes), [None, pa.py_buffer(codes)])
-            columns, names = [cells, pa.array(exponents)], ["codes", "exponent"]
+            columns, names = [cells_of(codes), pa.array(exponents)], ["codes", "exponent"]
             if labels is not None:
                 columns, names = columns + labels.columns, names + labels.column_names
             yield Labelled(numbers[:, None], pa.table(columns, names))
@@ -100,14 +98,22 @@ class ArchiveWriter:
         return entries
 
 
-def _open(stream: BinaryIO, schema: "Schema", labels: list[str]) -> "ParquetWriter":
+def cells_of(codes: Array) -> pa.Array:
+    """Parquet copies bytes over ten times as fast as it encodes a list of numbers."""
+    kind = pa.binary(codes.shape[1] * codes.itemsize)
+    return pa.Array.from_buffers(kind, len(codes), [None, pa.py_buffer(codes)])
+
+
+def open_writer(stream: BinaryIO, schema: "Schema", labels: list[str]) -> "ParquetWriter":
     return require("pyarrow.parquet", "io").ParquetWriter(
         stream,
         schema,
         # Codes fill their range, so compressing them would take time and save little.
         compression={name: "none" if name == "codes" else "zstd" for name in schema.names},
         use_dictionary=labels,
-        column_encoding={"row": "DELTA_BINARY_PACKED", "exponent": "DELTA_BINARY_PACKED"},
+        column_encoding={
+            name: "DELTA_BINARY_PACKED" for name in ("row", "exponent") if name not in labels
+        },
         write_statistics=["row"],
         write_page_checksum=True,
         memory_pool=pa.system_memory_pool(),  # Arrow's own pool holds on to what it frees.
@@ -116,7 +122,7 @@ def _open(stream: BinaryIO, schema: "Schema", labels: list[str]) -> "ParquetWrit
     )
 
 
-def _grouped(blocks: Iterable["Table"], group_bytes: int) -> Iterator["Table"]:
+def grouped(blocks: Iterable["Table"], group_bytes: int) -> Iterator["Table"]:
     group, size = [], 0
     for table in blocks:
         group.append(table)

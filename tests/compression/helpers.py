@@ -61,5 +61,16 @@ def run(*words, code=0):
     return result
 
 
-def python_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.S))
+def python_of(page, section=""):
+    text = (DOCS / page).read_text("utf-8")
+    text = text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
+    return "\n".join(re.findall(r"```python\n(.*?)```", text, re.S))
+
+
+def clustered(rows=3000, width=64):
+    """A slowly falling spectrum around many centres, as a search corpus has."""
+    rng, spread = np.random.default_rng(0), np.arange(1, width + 1) ** -0.25
+    centres = rng.standard_normal((40, width))
+    return (
+        (centres[rng.integers(40, size=rows)] + rng.standard_normal((rows, width))) * spread
+    ).astype("f4")

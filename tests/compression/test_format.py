@@ -39,7 +39,7 @@ def test_format_1_with_float16_scaled_and_whitened():
 @pytest.mark.parametrize("fixture", sorted(FIXTURES.iterdir()), ids=lambda path: path.stem)
 def test_the_documented_reader_agrees_on_the_fixtures(fixture):
     shutil.copy(fixture, "archive.parquet")
-    exec(python_of("archive-format.md"), names := {})
+    exec(python_of("archive-format.md", "Version 1"), names := {})
     np.testing.assert_allclose(names["rows"], decompress(fixture), rtol=1e-6)
 
 
@@ -47,7 +47,7 @@ def test_the_documented_reader_agrees_on_the_fixtures(fixture):
 def test_the_documented_reader_agrees_on_a_model_in_pieces(dtype, monkeypatch):
     monkeypatch.setattr(archive_footer, "_PIECE_BYTES", 400)
     compress(embeddings(), "archive.parquet", 7, dtype=dtype, center=False)
-    exec(python_of("archive-format.md"), names := {})
+    exec(python_of("archive-format.md", "Version 1"), names := {})
     assert len(names["pieces"]) > 5
     np.testing.assert_allclose(names["rows"], decompress("archive.parquet"), atol=1e-6)
 

@@ -56,7 +56,8 @@ def pack(facts: Header, model_file: io.BytesIO, version: int = 1) -> dict[str, s
 def reading(path: Path) -> Iterator[tuple["ParquetFile", Footer]]:
     """Yield the `ParquetFile` and its footer. Whatever goes wrong is blamed on the file."""
     with opened(path) as file:
-        yield file, _unpack(file.metadata.metadata or {}, path)
+        version_of(file, path)
+        yield file, _unpack(file.metadata.metadata)
 
 
 @contextmanager
@@ -79,7 +80,8 @@ def opened(path: Path, metadata: "FileMetaData | None" = None) -> Iterator["Parq
             ) from error
 
 
-def _unpack(entries: Mapping[bytes, bytes], path: Path) -> Footer:
+def version_of(file: "ParquetFile", path: Path) -> int:
+    entries = file.metadata.metadata or {}
     if _VERSION.encode() not in entries:
         raise _Refused(
             f"{path} is a Parquet file but not a fastpca archive: it holds no model. "
@@ -90,6 +92,10 @@ def _unpack(entries: Mapping[bytes, bytes], path: Path) -> Footer:
             f"{path} is an archive of format version {version}, newer than the {FORMAT} that this "
             "fastpca reads. Upgrade fastpca."
         )
+    return version
+
+
+def _unpack(entries: Mapping[bytes, bytes]) -> Footer:
     header, model, number = entries[_HEADER.encode()], io.BytesIO(), 0
     while piece := entries.get(_MODEL.format(number).encode()):
         model.write(base64.b64decode(piece))
