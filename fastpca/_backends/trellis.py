@@ -1,29 +1,28 @@
 """Trellis-coded quantisation (Marcellin and Fischer 1990), and its kernels on NumPy.
 
 A component of b bits has 2^(b+1) levels, dealt in turn into four subsets. One bit steers a path
-through Ungerboeck's code of 64 states, which names the subset, and the others pick a level in it.
+through Ungerboeck's code of 32 states, which names the subset, and the others pick a level in it.
 Plane p holds bit p of every component that has one. docs/archive-format.md specifies the rest.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpca._core.types import Array
 
-MEMORY = 6
+MEMORY = 5
 STATES = 1 << MEMORY
-TAPS = ((2, 4), (0, 1, 6))
+TAPS = ((3,), (0, 2, 5))
 """How far back the path's bits lie whose sums are the low and the high bit of the subset."""
 SUBSETS = [
     sum((sum(window >> tap for tap in taps) & 1) << bit for bit, taps in enumerate(TAPS))
     for window in range(2 * STATES)
 ]
-"""The subset for each run of the path's last seven bits, the newest lowest."""
+"""The subset for each run of the path's last six bits, the newest lowest."""
 MOST_BITS = 15
-NEWTON_STEPS = 5
 GROUP = 32
 """Tables for `unpack` are padded to a multiple of this many components."""
 
@@ -65,6 +64,11 @@ class Trellis:
 
 def levels(t: Array, linear: Array, cubic: Array) -> Array:
     return t * (linear + cubic * t * t)
+
+
+def newton_steps(bits: Any) -> Any:
+    """Enough to place a value among the levels. `bits` is a number, or a kernel's register."""
+    return bits // 4 + 2
 
 
 class Packed(NamedTuple):
@@ -137,7 +141,7 @@ class TrellisKernels:
 
         There is a centre, a scale and a shift for each row, and a floor for each column.
         """
-        products += table[centres]
+        products += table.take(centres, axis=0)
         products *= scales[:, None]
         products += shifts[:, None]
         return products > floors
@@ -154,7 +158,7 @@ def _pack(trellis: Trellis, columns: Array, size: int) -> Packed:
     # Newton's method, from above, finds where each value lies among the levels.
     target = np.minimum(np.abs(columns), trellis.reach[:, None])
     t = np.minimum(target / linear, half)
-    for _ in range(NEWTON_STEPS):
+    for _ in range(newton_steps(int(trellis.bits[0]))):
         t -= (levels(t, linear, cubic) - target) / (linear + 3 * cubic * t * t)
     places = np.copysign(t, columns) + (half - 0.5)
 

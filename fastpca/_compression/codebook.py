@@ -64,9 +64,11 @@ class Codebook:
 
     @cached_property
     def places(self) -> tuple[Array, Array]:
-        """The centres in float64, with the mean where angles matter, and their squared lengths."""
+        """The centres, with the mean where angles matter, and their squared lengths."""
         terrain = self.terrain
-        places = terrain.centres + terrain.mean * (terrain.metric in ("cosine", "dot"))
+        places = terrain.centres.astype(np.float64)  # Distances come from differences of these.
+        if terrain.metric in ("cosine", "dot"):
+            places = (places + terrain.mean).astype(np.float32)
         return places, lengths_of(places) ** 2
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -82,7 +84,7 @@ class Codebook:
                 yield trellis, np.flatnonzero(marks)
 
     def anchored(self, fields: Fields, rows: Array | slice) -> Anchored:
-        return Anchored(self.anchors, fields.centres[rows], self.gains[fields.gains[rows]])
+        return Anchored(self.anchors, fields.centres[rows], self.gains.take(fields.gains[rows]))
 
     def decode(self, codes: Array, kernels: TrellisKernels) -> Array:
         """Return float64 rows, over `unit`. A row that was dropped gives NaN."""

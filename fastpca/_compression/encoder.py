@@ -9,6 +9,8 @@ from fastpca._core.types import Array
 
 _ROUGH_ERROR = 0.01
 """Where a codec loses more than this, rounding its products to bytes adds nothing that shows."""
+_FINE_BITS = 4
+"""With fewer bits than this, a component's error is too large for its peaks to matter."""
 _ORDINARY_PEAK = 4
 """Up to this many deviations, a value past the last level is part of the expected error."""
 _STRETCH = 0.4
@@ -23,7 +25,9 @@ class Nearest:
         self._halves = lengths_of(centres) ** 2 / 2
 
     def __call__(self, rows: Array) -> Array:
-        return (self._products(rows) - self._halves).argmax(axis=1)
+        products = self._products(rows)
+        products -= self._halves
+        return products.argmax(axis=1)
 
 
 class Encoder:
@@ -68,15 +72,17 @@ class Encoder:
     def _spreads(self, trellis: Trellis, columns: Array) -> Array:
         """Return each row's deviation or, where peaks would be cut off, what leaves them room."""
         deviations = self._book.terrain.deviations[: len(trellis)]
-        squares = columns * columns
-        spreads = np.sqrt(deviations**-2 / len(trellis) @ squares)
-        reach = np.maximum(trellis.reach, _ORDINARY_PEAK * deviations)[:, None]
-        squares /= reach * reach
-        peaks = np.sqrt(squares.max(axis=0))
+        spreads = np.sqrt(deviations**-2 / len(trellis) @ np.square(columns))
+        fine = int((trellis.bits >= _FINE_BITS).sum())
+        reach = np.maximum(trellis.reach, _ORDINARY_PEAK * deviations)[:fine, None]
+        peaks = (np.abs(columns[:fine]) / reach).max(axis=0, initial=0)
         if len(peaked := np.flatnonzero(peaks > spreads)):
             # A larger gain cuts off less, and spreads all the levels further apart.
             grain = np.square(trellis.linear).sum() / 2
-            heights, tries = np.abs(columns[:, peaked]), np.linspace(spreads, peaks, 4)[:, peaked]
+            heights, tries = (
+                np.abs(columns[:fine, peaked]),
+                np.linspace(spreads, peaks, 4)[:, peaked],
+            )
             cuts = [np.square(np.maximum(heights - g * reach, 0)).sum(axis=0) for g in tries]
             spreads[peaked] = np.choose((cuts + grain * tries**2).argmin(axis=0), tries)
         return spreads

@@ -100,7 +100,9 @@ def release_memory(options: Options) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def with_columns(source: Source, names: tuple[str, ...] | None, width: int, owner: str = "the codec") -> Source:
+def with_columns(
+    source: Source, names: tuple[str, ...] | None, width: int, owner: str = "the codec"
+) -> Source:
     """Return new rows or queries with the columns of those that were compressed."""
     data = source.description
     if data.width != width and not (names and data.names):

@@ -81,10 +81,10 @@ class Scorer:
         self._along = np.zeros((len(queries), book.anchors.shape[1]), np.float32)
         self._along[:, : len(axes)] = queries.vectors.astype(np.float32) @ axes.T
         places, self._squares = book.places
-        table = places @ queries.vectors.T
+        table = places @ queries.vectors.astype(places.dtype).T
         if queries.metric == "l2":
             table -= (self._squares[:, None] + lengths_of(queries.vectors) ** 2) / 2
-        self._table = table.astype(np.float32)
+        self._table = table.astype(np.float32, copy=False)
         if not np.isfinite(self._table).all():
             raise ValueError("A query is too far from the rows to be compared. Check its units.")
 
@@ -110,7 +110,7 @@ class Scorer:
                     products[rows] = found
             scales, shifts = np.ones_like(added), np.zeros_like(added)
             if metric == "cosine":
-                squares = self._squares.astype(np.float32)[fields.centres] + added
+                squares = self._squares.take(fields.centres) + added
                 np.divide(1, np.sqrt(squares), out=scales, where=squares > 0)
             elif metric == "l2":
                 shifts = added / -2

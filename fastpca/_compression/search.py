@@ -19,6 +19,7 @@ from fastpca._core.types import Array, DType, Values
 from fastpca._engine import runtime
 from fastpca._engine.reader import Blocks, RowMap
 from fastpca._io import open_source
+from fastpca._io.array import ArraySource
 from fastpca._io.base import Source
 from fastpca._io.stored import spans
 
@@ -113,9 +114,19 @@ def _scan_rows(queries: Queries, tools: Tools, k: int, blocks: Blocks) -> Best:
 def _read(stack: Haystack, queries: Source, options: Options) -> Iterator[Array]:
     """A query with a gap would find arbitrary neighbours, so gaps are filled or refused."""
     width = len(stack.mean)
-    queries = with_columns(queries, stack.names, width, "the codec" if stack.book else "the archive")
+    queries = with_columns(
+        queries, stack.names, width, "the codec" if stack.book else "the archive"
+    )
+    data = queries.description
+    is_small = (data.rows or 0) * width < _PIECE_ENTRIES
+    if (
+        type(queries) is ArraySource
+        and is_small
+        and np.isfinite(rows := floats(queries.matrix)).all()
+    ):
+        return iter([rows])  # Planning a pass would take as long as a search does.
     missing = "mean" if options.missing == "mean" else "error"
-    backend = "auto" if queries.description.on_device else "numpy"
+    backend = "auto" if data.on_device else "numpy"
     options = replace(options, missing=missing, backend=backend, progress=False)
     means = stack.mean * stack.unit
     runner, _ = plan_pass(queries, options, work=0, held=0, count=width, means=means)

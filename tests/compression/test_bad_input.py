@@ -113,7 +113,7 @@ def rewritten(rows=slice(None), **entries):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda: rewritten(format_version="2"), "format version 2, newer than the 1 .* Upgrade"),
+        (lambda: rewritten(format_version="3"), "format version 3, newer than the 2 .* Upgrade"),
         (lambda: rewritten(header="{}"), "damaged .*checksum"),
         (lambda: Path("a.parquet").write_bytes(Path("a.parquet").read_bytes()[:-99]), "truncated"),
         (lambda: Path("a.parquet").write_bytes(b""), "not a fastpca"),

@@ -134,7 +134,6 @@ def test_one_query_and_named_queries():
 
 
 def test_the_page_on_embeddings_runs():
-    pytest.importorskip("faiss")
     X, names = embeddings(1200, 400), {}
     np.save("embeddings.npy", X)
     exec(python_of("examples/embeddings.md"), names)

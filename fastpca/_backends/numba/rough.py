@@ -8,6 +8,7 @@ import numpy as np
 from fastpca._backends.numba.compiler import kernel
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import Variable, View, below, constant, loop, math, maximum
+from fastpca._backends.numba.strips import aligned_zeros
 from fastpca._backends.numba.tiles import quad_product
 from fastpca._backends.trellis import Multiplier
 from fastpca._core.types import Array
@@ -27,7 +28,10 @@ class _ByteRows:
 
     @cached_property
     def strips(self) -> Array:
-        return self.quads.reshape(-1, self._strip, self.quads.shape[1]).transpose(0, 2, 1).copy()
+        turned = self.quads.reshape(-1, self._strip, self.quads.shape[1]).transpose(0, 2, 1)
+        strips = aligned_zeros(turned.shape, np.int32)
+        strips[:] = turned
+        return strips
 
     def times(self, other: "_ByteRows") -> Array:
         out = np.empty((len(self.quads), len(other.quads)), np.float32)

@@ -21,14 +21,15 @@ from fastpca._backends.numba.simd import (
     maximum,
     minimum,
     multiply_add,
+    scratch,
     select,
     shuffle,
     when,
 )
+from fastpca._backends.numba.strips import aligned_zeros
 from fastpca._backends.trellis import (
     GROUP,
     MEMORY,
-    NEWTON_STEPS,
     STATES,
     SUBSETS,
     TAPS,
@@ -37,6 +38,7 @@ from fastpca._backends.trellis import (
     Packed,
     Trellis,
     TrellisKernels,
+    newton_steps,
 )
 from fastpca._core.types import Array
 
@@ -55,8 +57,8 @@ class CompiledTrellis(TrellisKernels):
         columns, room = np.ascontiguousarray(columns), -(-rows // lanes) * lanes
         shape = [trellis.halves, trellis.linear, trellis.cubic, trellis.reach, trellis.weights]
         starts = np.array([span.start for span in trellis.planes])
-        words, sums = np.zeros((-(-size // 4), room), np.int32), np.empty((2, room), np.float32)
-        work = np.empty((count, 2, lanes), np.float32), np.empty((count, 2, lanes), np.int32)
+        words, sums = aligned_zeros((-(-size // 4), room), "i4"), np.empty((2, room), np.float32)
+        work = aligned_zeros((count, 2, lanes), "f4"), aligned_zeros((count, lanes), "i4")
         _pack(columns, np.stack(shape), trellis.bits.astype(np.int64), starts, *work, words, sums)
         return Packed(words.T[:rows].copy().view(np.uint8)[:, :size], *sums[:, :rows])
 
@@ -81,7 +83,7 @@ class CompiledTrellis(TrellisKernels):
         shifts: Array,
         floors: Array,
     ) -> Array:
-        if len(floors) < target().lanes(np.float32) // 4 + 1:
+        if len(floors) == 1:
             return super().sift(
                 products, table, centres, scales=scales, shifts=shifts, floors=floors
             )
@@ -100,7 +102,8 @@ def _tables(trellis: Trellis, size: int) -> tuple[Array, ...]:
         byte, count = np.minimum(places // 8, size - _WORD), np.clip(span.stop - places, 0, GROUP)
         reads[:, plane] = np.stack([byte, places - 8 * byte, (1 << count) - 1], axis=1)
     lowest = np.pad(-trellis.halves, padding).astype(np.int16)
-    shape = np.stack([np.pad(trellis.linear, padding), np.pad(trellis.cubic, padding)])
+    shape = aligned_zeros((2, len(lowest)), np.float32)
+    shape[:, : len(trellis)] = trellis.linear, trellis.cubic
     return trellis.bits[firsts].astype(np.int64), reads, lowest, shape
 
 
@@ -120,7 +123,7 @@ def _pack(
     sums: View,
 ) -> None:
     (count, rows), lanes = columns.shape, target().lanes(np.float32)
-    zeros = constant(0, np.int32, lanes)
+    zeros, costs = constant(0, np.int32, lanes), scratch((2, STATES, lanes), np.float32)
 
     def nearest(step: Value, place: Value, subset: Value) -> tuple[Value, Value]:
         half, linear, cubic = (shape[row, step] for row in range(3))
@@ -133,34 +136,40 @@ def _pack(
             half, linear, cubic, reach = (shape[row, step] for row in range(4))
             value = columns.load((step, first), lanes, below(rows - first, lanes))
             goal = minimum(math("fabs", value), reach)
-            t = minimum(goal / linear, half)
-            for _ in range(NEWTON_STEPS):
-                t -= (_level(t, linear, cubic) - goal) / multiply_add(t * t, cubic * 3, linear)
-            seen[step, 0, 0], seen[step, 1, 0] = value, math("copysign", t, value) + half - 0.5
+            guess = Variable(minimum(goal / linear, half))
+            for _ in loop(0, newton_steps(bits[step])):
+                t = guess.value
+                slope = multiply_add(t * t, cubic * 3, linear)
+                guess.value = t - (_level(t, linear, cubic) - goal) / slope
+            seen[step, 0, 0] = value
+            seen[step, 1, 0] = math("copysign", guess.value, value) + half - 0.5
 
-        costs = [Variable(constant(1e30 * bool(s), np.float32, lanes)) for s in range(STATES)]
+        for state in range(STATES):
+            costs[0, state, 0] = constant(1e30 * bool(state), np.float32, lanes)
         for step in loop(0, count):
             value, place = (seen.load((step, row, 0), lanes) for row in range(2))
             misses = [nearest(step, place, constant(s, np.float32))[1] - value for s in range(4)]
             errors = [miss * miss * shape[4, step] for miss in misses]
-            before, choices = [cost.value for cost in costs], [zeros, zeros]
-            for state, cost in enumerate(costs):
-                low, high = (before[w >> 1] + errors[SUBSETS[w]] for w in (state, state + STATES))
-                cost.value, (word, bit) = minimum(high, low), divmod(state, 32)
-                marked = choices[word] | (zeros + 1) << bit
-                choices[word] = select(high < low, marked, choices[word])
-            oldest[step, 0, 0], oldest[step, 1, 0] = choices
+            old, new = (costs.window((step + turn & 1, 0, 0)) for turn in range(2))
+            choices = [zeros] * 4  # Four, so that their updates overlap.
+            for state in range(STATES):
+                if state % 2 == 0:
+                    before = [old.load((0, w >> 1, 0), lanes) for w in (state, state + STATES)]
+                low, high = (before[bit] + errors[SUBSETS[state + bit * STATES]] for bit in (0, 1))
+                new[0, state, 0], so_far = minimum(high, low), choices[state % 4]
+                choices[state % 4] = select(high < low, so_far | (zeros + 1) << state, so_far)
+            oldest[step, 0] = reduce(operator.or_, choices)
 
-        least, end = costs[0].value, zeros
-        for state, cost in enumerate(costs):
-            end, least = select(cost.value < least, zeros + state, end), minimum(cost.value, least)
+        least, end = constant(np.inf, np.float32, lanes), zeros
+        for state in range(STATES):
+            cost = costs.load((count & 1, state, 0), lanes)
+            end, least = select(cost < least, zeros + state, end), minimum(cost, least)
         at = Variable(end)
         overlap, square = (Variable(constant(0, np.float32, lanes)) for _ in range(2))
         for back in loop(0, count):
             step = count - 1 - back
             value, place = (seen.load((step, row, 0), lanes) for row in range(2))
-            choice = select(at.value < 32, *(oldest.load((step, w, 0), lanes) for w in range(2)))
-            window = at.value | (choice >> (at.value & 31) & 1) << MEMORY
+            window = at.value | (oldest.load((step, 0), lanes) >> at.value & 1) << MEMORY
             low, high = (reduce(operator.xor, (window >> t for t in taps)) & 1 for taps in TAPS)
             pick, level = nearest(step, place, (low + high * 2).astype(np.float32))
             at.value, number = window >> 1, pick * 2 + (window & 1)
