@@ -72,7 +72,10 @@ class Encoder:
     def _spreads(self, trellis: Trellis, columns: Array) -> Array:
         """Return each row's deviation or, where peaks would be cut off, what leaves them room."""
         deviations = self._book.terrain.deviations[: len(trellis)]
-        spreads = np.sqrt(deviations**-2 / len(trellis) @ np.square(columns))
+        # Each component has an equal say, unless most are idle and would hide the large ones.
+        by_size = np.full_like(deviations, 0.5 / (deviations @ deviations))
+        says = np.stack([deviations**-2 / len(trellis), by_size])
+        spreads = np.sqrt((says @ np.square(columns)).max(axis=0))
         fine = int((trellis.bits >= _FINE_BITS).sum())
         reach = np.maximum(trellis.reach, _ORDINARY_PEAK * deviations)[:fine, None]
         peaks = (np.abs(columns[:fine]) / reach).max(axis=0, initial=0)

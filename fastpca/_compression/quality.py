@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -58,10 +59,10 @@ def measure(
         means=terrain.mean * terrain.unit,
     )
     done = runner.reduce(partial(_try, books, tools, queries, errors), _Findings.then)
-    recalls = [_recall(done.found[0], best) for best in done.found[1:]] or [None] * len(books)
+    recalls = [_recall(done.found[0], best) for best in done.found[1:]]
     return [
         Trial(book.size, Loss(*loss).share if errors else None, recall)
-        for book, loss, recall in zip(books, done.losses.tolist(), recalls, strict=True)
+        for book, loss, recall in zip_longest(books, done.losses.tolist(), recalls)
     ]
 
 
@@ -129,7 +130,8 @@ def fewest_bytes(
         return (trial.reconstruction_error or 0) - (error or 0)
 
     doublings = range((sizes[-1] // sizes[0]).bit_length())
-    ladder, known = sorted({sizes[0] << shift for shift in doublings} | {sizes[-1]}), []
+    ladder = sorted({sizes[0] << shift for shift in doublings} | {sizes[-1]})
+    known: list[Trial] = []
     while not (enough := [trial for trial in known if shortfall(trial) <= 0]):
         if len(known) == len(ladder):
             raise ValueError(_out_of_reach(min(known, key=shortfall), recall, error))

@@ -99,7 +99,7 @@ def _draw(size: int, share: float, seed: int, blocks: Blocks) -> _Drawn:
             raise NotFinite
         keys = rng.random(values.shape[0])
         if not count:  # Parts share a seed, and short ones would otherwise all draw alike.
-            keys = (keys + zlib.crc32(floats(values[:1])) / 2**32) % 1
+            keys = (keys + zlib.crc32(floats(values[:1]).data) / 2**32) % 1
         if (kept := keys < share).any():
             drawn.keys.append(keys[kept])
             drawn.rows.append(floats(values if kept.all() else blocks.gaps.taken(values, kept)))

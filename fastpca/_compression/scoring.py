@@ -113,7 +113,7 @@ class Scorer:
                 squares = self._squares.take(fields.centres) + added
                 np.divide(1, np.sqrt(squares), out=scales, where=squares > 0)
             elif metric == "l2":
-                shifts = added / -2
+                shifts -= added / 2
             odd = np.flatnonzero(fields.scaled)
             lengths = book.head.length_of(fields.lengths[odd])
             scales[odd] *= lengths if metric == "dot" else np.sign(lengths)
@@ -125,8 +125,8 @@ class Scorer:
                 for start, stop in spans(0, len(odd), book.terrain.piece_rows):
                     rows = odd[start:stop]
                     exact = self.queries.closeness(book.decode(codes[rows], kernels))
-                    products[rows] = exact = np.maximum(exact, -_LARGEST)
-                    marks[rows] = exact > floors
+                    products[rows] = np.maximum(exact, -_LARGEST)
+                    marks[rows] = products[rows] > low
             return products, marks
 
         return score

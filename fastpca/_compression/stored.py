@@ -127,7 +127,7 @@ class StoredRows(ABC):
             if places.min() >= 0:
                 return places
             start += len(batch)
-        if absent := [repr(keys[index]) for index in np.flatnonzero(places < 0)]:
+        if absent := [repr(keys[index]) for index in np.flatnonzero(places < 0).tolist()]:
             raise KeyError(f"No row of {self.path.name} has {listing(absent)} in {by!r}.")
         return places
 

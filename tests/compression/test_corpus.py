@@ -220,6 +220,12 @@ def test_the_commands():
         assert message in command(words, code=1).output
 
 
+def test_load_says_where_an_archives_codec_is():
+    compress(X[:50], "a.parquet", bytes_per_row=8)
+    with pytest.raises(ValueError, match="open_archive"):
+        fastpca.load("a.parquet")
+
+
 def test_without_numba(corpus):
     np.save("q.npy", X[:3])
     words = [sys.executable, "-m", "fastpca", "search", "corpus", "q.npy", "-k1", "--json"]

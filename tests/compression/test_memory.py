@@ -48,3 +48,12 @@ def test_measuring_recall_keeps_the_limit():
     np.save("x.npy", decaying(40_000, 256, np.float32))
     options = f"metric='cosine', backend='numpy', memory_limit={LIMIT}"
     assert growth(f"compress('x.npy', 'a.parquet', 32, {options})") < LIMIT
+
+
+def test_a_codec_fits_writes_and_searches_within_the_limit():
+    tile = decaying(5_000, 512, np.float32)
+    np.save("x.npy", np.tile(tile, (8, 1)))
+    options = f"backend='numpy', memory_limit={LIMIT}"
+    work = f"compress('x.npy', 'a/', bytes_per_row=8, {options}); import fastpca; "
+    work += f"fastpca.open_archive('a').search(np.ones((200, 512)), {options})"
+    assert growth(work) < LIMIT
