@@ -33,12 +33,10 @@ def recall(found, true):
 
 def faiss_settings(width, size):
     """Codes of `size` bytes, to which faiss adds up to 9 of its own."""
-    if (bits := 8 * size // width) < 1:
-        yield f"PCAR{8 * size},IVF256,EDEN1"
-    else:
-        yield f"RR,IVF256,EDEN{bits}"
-    if bits < 2:
-        yield f"PCAR{4 * size},IVF256,EDEN2"
+    least = max(1, 8 * size // width)
+    for bits in (least, least + 1):
+        count = 8 * size // bits
+        yield f"{'RR' if count >= width else f'PCAR{count}'},IVF256,EDEN{bits}"
     if size <= 96 and width % size == 0:
         yield f"RR,IVF256,PQ{size}np"
     if size <= 48 and width % size == 0:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fastpca._analysis.cluster import Clustering, cluster
     from fastpca._analysis.report import report
     from fastpca._backends import backends
-    from fastpca._compression import Archive, Compression, compress, decompress, open_archive
+    from fastpca._compression import Archive, Codec, Compression, compress, decompress, open_archive
     from fastpca._core.plan import Plan
     from fastpca._estimators.pca import PCA, load
     from fastpca._io import scan
@@ -20,6 +20,7 @@ __all__ = [
     "PCA",
     "Archive",
     "Clustering",
+    "Codec",
     "Compression",
     "Plan",
     "backends",
@@ -37,6 +38,7 @@ _HOMES = {
     "PCA": "_estimators.pca",
     "Archive": "_compression",
     "Clustering": "_analysis.cluster",
+    "Codec": "_compression",
     "Compression": "_compression",
     "Plan": "_core.plan",
     "backends": "_backends",

@@ -32,10 +32,12 @@ def _describe_machine(as_json: bool) -> str:
 
 
 def _describe_model(path: str, as_json: bool) -> str:
-    from fastpca._cli.archives import archive_facts, archive_lines, open_if_archive
+    from fastpca._cli.archives import archive_facts, archive_lines, describe_codec, open_if_archive
     from fastpca._io.storage import model_file
 
     archive = open_if_archive(path)
+    if text := describe_codec(path, archive, as_json):
+        return text
     model, options, plan, moments = archive.saved if archive else model_file.load(path)
     settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
     if as_json:

@@ -61,10 +61,12 @@ def _apply(
     archive = open_if_archive(model)
     if queries and not archive:
         raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
-    saved = archive.saved if archive else model_file.load(model)
-    applied = archive.space.query_model if archive and queries else saved.model
+    if archive and queries:
+        applied, fitted = archive.query_model
+    else:
+        applied, fitted, *_ = archive.saved if archive else model_file.load(model)
     check_output(output, [Path(model)])
-    options, source = replace(saved.options, **settings), open_inputs(inputs, reading)
+    options, source = replace(fitted, **settings), open_inputs(inputs, reading)
     if archive and not inverse:
         source = archive.prepared(source)
     if archive and archive.normalised and not queries:

@@ -47,7 +47,9 @@ def load(path: FilePath) -> Saved:
         with Path(path).expanduser().open("rb") as file:
             return read(file, path)
     with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
-        normalised = header["normalised"]
+        normalised = header.get("normalised")
+    if "codec" in header:
+        raise ValueError(f"{path} holds a codec, not a PCA. Use fastpca.open_archive(path).codec.")
     if normalised:
         warnings.warn(
             f"The model in {path} was fitted to rows of length 1, so scale rows to that length "
