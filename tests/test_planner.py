@@ -8,8 +8,14 @@ import pytest
 from fastpca._backends import Status
 from fastpca._core.description import Description
 from fastpca._core.options import Options, parse_bytes
+from fastpca._backends.cupy.rates import GpuRates
+from fastpca._backends.rates import Rates
 from fastpca._planner.choose import plan_fit
 from fastpca._planner.placement import Resources
+
+
+H100, CONSUMER = GpuRates(), GpuRates(size=0.5, quick_doubles=False)
+GPU = {"working": ("cupy",), "on_device": True}
 
 
 @pytest.fixture(autouse=True)
@@ -17,13 +23,22 @@ def no_backend_in_the_environment(monkeypatch):
     monkeypatch.delenv("FASTPCA_BACKEND", raising=False)
 
 
-def plan(rows, width, k, dtype="f4", *, budget=10**10, working=("numba", "dask"), **more):
-    facts = {name: more.pop(name) for name in ("home", "density", "has_panels") if name in more}
+def plan(
+    rows, width, k, dtype="f4", *, budget=10**10, working=("numba", "dask"), card=H100, **more
+):
+    facts = {
+        name: more.pop(name)
+        for name in ("home", "density", "has_panels", "on_device")
+        if name in more
+    }
     data = Description(
         rows, width, np.dtype(dtype), **{"home": "memory", "has_panels": True} | facts
     )
     resources = Resources(
-        budget, 2, lambda name: Status(name in ("numpy", *working), "it is absent")
+        budget,
+        2,
+        lambda name: Status(name in ("numpy", *working), "it is absent"),
+        lambda name, _, threads: card if name == "cupy" else Rates(threads, name == "numba"),
     )
     return plan_fit(data, Options(k, **more), resources)
 
@@ -56,6 +71,16 @@ def plan(rows, width, k, dtype="f4", *, budget=10**10, working=("numba", "dask")
         ((4_000_000, 256, 32), {"home": "dask"}, "covariance_eigh single dask"),
         ((2_000_000, 768, 64), {"working": ("numba", "cupy")}, "covariance_eigh single cupy"),
         ((8_000_000, 16, 4), {"working": ("numba", "cupy")}, "covariance_eigh single numba"),
+        ((1_000_000, 1024, 8), GPU, "covariance_eigh single cupy"),
+        ((1_000_000, 1024, 64), GPU | {"precision": "fast"}, "covariance_eigh fast cupy"),
+        ((1_000_000, 32, 8), GPU, "covariance_eigh double cupy"),
+        ((1_000_000, 32, 8), GPU | {"card": CONSUMER}, "covariance_eigh single cupy"),
+        ((200_000, 30_000, 8), GPU, "randomized double cupy"),
+        (
+            (1_000_000, 1024, 64),
+            GPU | {"card": GpuRates(has_integers=lambda: False)},
+            "covariance_eigh double cupy",
+        ),
     ],
 )
 def test_decisions(job, more, expected):

@@ -54,6 +54,7 @@ def any_card(request, cupy, monkeypatch):
     card = import_module("fastpca._backends.cupy.card")
     traits = card.card()._replace(quick_doubles=request.param == "quick doubles")
     monkeypatch.setattr(card, "_card", lambda device: traits)
+    return traits
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Dask arrays of CuPy chunks."""
 
+import subprocess
+import sys
 from importlib import import_module
 
 import numpy as np
@@ -43,6 +45,27 @@ def test_host_chunks_go_to_the_gpu_when_asked(cupy):
     assert (pca.plan_.executor, pca.plan_.kernels) == ("dask", "cupy")
     assert_matches(pca, oracle(X))
     np.testing.assert_allclose(pca.transform(chunks).compute(), pca.transform(X), atol=1e-12)
+
+
+def test_only_the_workers_need_a_gpu():
+    script = """
+import pickle, sys, dask.array, fastpca
+from fastpca._backends import Backend
+from fastpca._io import open_source
+X = dask.array.ones((10, 3))
+plan = fastpca.PCA(2, backend="cupy").explain(X)
+sys.modules["cupy"] = None
+backend = pickle.loads(pickle.dumps(Backend(plan, open_source(X).description)))
+print(plan.kernels, type(backend.algebra).__name__, plan.reason)
+try:
+    fastpca.PCA(2, backend="cupy").fit(X)
+except RuntimeError as error:
+    print(error)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.startswith("cupy Algebra")
+    assert "stays on the client's CPU" in printed
+    assert "backend='cupy' cannot run here: cupy cannot be imported" in printed
 
 
 def test_sparse_chunks(cupy):

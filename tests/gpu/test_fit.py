@@ -95,7 +95,7 @@ def test_float32_products(any_card, put, monkeypatch, solver, rows, width):
     monkeypatch.setattr(import_module("fastpca._backends.cupy.memory"), "_MOST_BUDGET", 1 << 21)
     X = decaying(rows, width, np.float32, offset=1000)
     pca = fit(put(X), 3, svd_solver=solver)
-    assert pca.plan_.products == "single"
+    assert pca.plan_.products == ("double" if any_card.quick_doubles else "single")
     assert_matches(pca, oracle(X), single=True)
 
 
@@ -118,12 +118,12 @@ def test_repeated_values_do_not_round_alike(any_card, cupy):
     assert_matches(fit(cupy.asarray(X), 1), oracle(X), single=True)
 
 
-def test_fast_precision(cupy):
-    X = decaying(20_000, 128, np.float32)
+def test_fast_precision(cupy, monkeypatch):
+    monkeypatch.undo()
+    X = decaying(20_000, 256, np.float32)
     pca = fit(cupy.asarray(X), 8, precision="fast", svd_solver="covariance_eigh")
     assert pca.plan_.products == "fast"
-    # Ten times inside the contract, which operands that were cut off and not rounded would miss.
-    np.testing.assert_allclose(pca.explained_variance_, oracle(X).variances[:8], rtol=1e-4)
+    np.testing.assert_allclose(pca.explained_variance_, oracle(X).variances[:8], rtol=1e-5)
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "full"])

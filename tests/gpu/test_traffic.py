@@ -4,6 +4,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from fastpca import PCA
 from tests.gpu.stand_in import arrays, machine
@@ -113,23 +114,131 @@ def test_no_room_for_the_covariance_is_explained(imitation):
 def test_the_eigensolver_runs_on_the_device_or_else_the_host(imitation, monkeypatch):
     X = decaying(300, 150)
     start_counting()
-    assert_matches(PCA(5, backend="cupy").fit(X), oracle(X))
+    assert_matches(PCA(100, backend="cupy").fit(X), oracle(X))
     assert counts["eigh"] == 1
     monkeypatch.setattr(imitation.linalg, "eigh", lambda *_, **__: arrays.empty(1 << 40))
-    assert_matches(PCA(5, backend="cupy").fit(X), oracle(X))
+    assert_matches(PCA(100, backend="cupy").fit(X), oracle(X))
 
 
 @pytest.mark.parametrize(
-    ("ratio", "precision", "compute"),
-    [(2, "auto", 70), (64, "auto", 68), (64, "double", 70), (2, "fast", 77)],
+    ("ratio", "width", "precision", "products", "compute"),
+    [
+        (2, 64, "auto", "double", 70),
+        (64, 64, "auto", "single", 68),
+        (64, 64, "double", "double", 70),
+        (2, 256, "auto", "single", 72),
+        (2, 256, "fast", "fast", 72),
+    ],
 )
-def test_the_card_and_the_precision_choose_the_arithmetic(imitation, ratio, precision, compute):
+def test_the_plan_tells_the_arithmetic(imitation, ratio, width, precision, products, compute):
     machine.cards[0].double_ratio = ratio
+    X = imitation.asarray(np.random.default_rng(0).standard_normal((16_384, width), np.float32))
+    pca = PCA(2, precision=precision, svd_solver="covariance_eigh")
+    assert pca.explain(X).products == products
     start_counting()
-    X = imitation.asarray(np.random.default_rng(0).standard_normal((16_384, 128), np.float32))
-    PCA(2, precision=precision, svd_solver="covariance_eigh").fit(X)
+    assert (pca.fit(X).plan_.products, pca.plan_.passes) == (products, 1)
     # Sums are always float64, which is 70.
     assert {name for name in counts if "gemm" in name} == {"gemm 70", f"gemm {compute}"}
+
+
+@pytest.mark.parametrize("fault", ["refuses", "is wrong"])
+def test_a_card_that_cannot_multiply_bytes_multiplies_floats(imitation, fault):
+    def multiply(*arguments):
+        if arguments[-2] != 72:
+            working(*arguments)
+        elif fault == "refuses":
+            raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
+
+    working = imitation.cuda.cublas.gemmStridedBatchedEx
+    imitation.cuda.cublas.gemmStridedBatchedEx = multiply
+    floats = decaying(2000, 256, np.float32)
+    for X in (floats, (floats * 40).astype(np.uint8)):
+        pca = PCA(2, backend="cupy", svd_solver="covariance_eigh").fit(X)
+        assert pca.plan_.products == "double"
+        assert_matches(pca, oracle(X), single=X is floats)
+
+
+def test_krylov_leaves_its_long_vectors_on_the_device(imitation):
+    X = imitation.asarray(host := decaying(60, 20_000))
+    start_counting()
+    pca = PCA(2, svd_solver="randomized").fit(X)
+    assert_matches(pca, oracle(host))
+    # A few vectors for each pass, where a block of Krylov's has 16.
+    assert counts["uploaded"] + counts["downloaded"] < (10 + 3 * pca.plan_.passes) * host[0].nbytes
+
+
+def test_fit_transform_uploads_once_and_downloads_in_few_steps(imitation):
+    X = decaying(100_000, 16)
+    start_counting()
+    scores = (pca := PCA(2, backend="cupy")).fit_transform(X)
+    np.testing.assert_allclose(scores, (X - pca.mean_) @ pca.components_.T, atol=1e-12)
+    assert streamed_bytes() == X.nbytes
+    assert counts["downloaded"] < 1.01 * scores.nbytes
+    assert counts["syncs"] < 20
+
+
+def test_an_iterator_crosses_in_its_own_type_from_a_buffer_that_it_reuses(imitation):
+    X = np.random.default_rng(0).integers(256, size=(4000, 16), dtype=np.uint8)
+
+    def batches():
+        buffer = np.empty((500, 16), np.uint8)
+        for batch in np.split(X, 8):
+            buffer[:] = batch
+            yield buffer
+
+    start_counting()
+    assert_matches(PCA(2, backend="cupy").fit(batches()), oracle(X))
+    assert streamed_bytes() == X.nbytes
+
+
+def test_pinned_input_is_not_copied_again(imitation):
+    X = machine.empty_pinned((5000, 16))
+    X[:] = decaying(5000, 16)
+    start_counting()
+    assert_matches(PCA(2, backend="cupy").fit(X), oracle(X))
+    assert (streamed_bytes(), counts["pinned"]) == (X.nbytes, 0)
+
+
+def test_with_no_memory_to_pin_plain_memory_serves(imitation, monkeypatch):
+    def refuse(*_):
+        raise machine.CUDARuntimeError(2)
+
+    monkeypatch.setattr(import_module("cupyx"), "empty_pinned", refuse)
+    X = decaying(500, 200)
+    scores = (pca := PCA(100, backend="cupy")).fit_transform(X)
+    assert_matches(pca, truth := oracle(X))
+    np.testing.assert_allclose(scores, truth.standardised @ pca.components_.T, atol=1e-12)
+
+
+@pytest.mark.parametrize(("solver", "routine"), [("covariance_eigh", "eigh"), ("full", "qr")])
+def test_the_host_steps_in_when_cusolver_fails(imitation, solver, routine):
+    def fail(*_, **__):
+        raise RuntimeError("CUSOLVER_STATUS_INVALID_VALUE")
+
+    start_counting()
+    setattr(imitation.linalg, routine, fail)
+    X = decaying(300, 150)
+    assert_matches(PCA(100, backend="cupy", svd_solver=solver).fit(X), oracle(X))
+
+
+def test_memory_in_another_pool_counts_as_free(imitation):
+    X = decaying(10_000, 24)
+    start_counting()
+    machine.cards[0].pooled = machine.cards[0].total
+    assert_matches(PCA(1, backend="cupy", svd_solver="randomized").fit(X), oracle(X))
+    assert streamed_bytes() == X.nbytes
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+def test_sparse_blocks_stay_sparse(imitation, solver):
+    X = sparse.random_array((3000, 100), density=0.01, rng=0) * np.geomspace(10, 0.1, 100)
+    start_counting()
+    pca = PCA(2, backend="cupy", svd_solver=solver)
+    scores = pca.fit_transform(sparse.csr_array(X))
+    assert_matches(pca, truth := oracle(X))
+    np.testing.assert_allclose(scores, truth.standardised @ pca.components_.T, atol=1e-12)
+    assert counts["survey"]
+    assert not counts["densify"]
 
 
 @pytest.mark.parametrize("solver", ["covariance_eigh", "gram", "full", "randomized"])

@@ -5,6 +5,7 @@ import inspect
 import re
 from functools import reduce
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -36,20 +37,24 @@ def resolved(name):
 
 @pytest.mark.parametrize("work", ["f4", "f8"])
 def test_kernels_compile(wheel, work):
-    nvrtc, source = wheel.cuda.nvrtc, import_module("fastpca._backends.cupy.card").source
+    nvrtc, card = wheel.cuda.nvrtc, import_module("fastpca._backends.cupy.card")
     try:
         nvrtc.getVersion()
     except RuntimeError:
         pytest.skip("needs NVRTC")
     dtypes = ["f2", "f4", "f8", "u1"] + ["i1", "i2", "u2", "i4", "u4", "i8", "u8"] * (work == "f8")
-    for given in dtypes:
-        program = nvrtc.createProgram(source(np.dtype(given), np.dtype(work)), "k.cu", [], [])
-        try:
-            nvrtc.compileProgram(program, ["-arch=compute_75" if work == "f4" else "-arch=sm_90"])
+    for file, given in product(card.FILES, dtypes):
+        source = card.source(file, np.dtype(given), np.dtype(work))
+        program = nvrtc.createProgram(source, "k.cu", [], [])
+        try:  # CuPy adds the second option.
+            card_kind = "-arch=compute_75" if work == "f4" else "-arch=compute_90"
+            nvrtc.compileProgram(program, [card_kind, "-ftz=true"])
         finally:
             assert not nvrtc.getProgramLog(program).strip("\0 \n")
-        entries = set(re.findall(r"\.entry (\w+)", nvrtc.getPTX(program).decode()))
-        assert entries == {"widen", "observe", "add_runs", "mirror", "densify"}
+        code = nvrtc.getPTX(program).decode()
+        entries = re.findall(r"__global__ void (\w+)", source)
+        assert re.findall(r"\.entry (\w+)", code) == entries
+        assert ".ftz" not in code, "tiny float32 values would become zero"
         nvrtc.destroyProgram(program)
 
 

@@ -59,7 +59,7 @@ class SparseFold:
 
 def times(block: DeviceCsr, matrix: Dense, bias: Dense, out: Dense) -> Dense:
     """Put block @ matrix + bias in `out`, in C order."""
-    _launch("times", len(bias), block, len(bias), matrix, bias, out, work=out.dtype)
+    _launch("sparse_times", len(bias), block, len(bias), matrix, bias, out, work=out.dtype)
     return out
 
 

@@ -35,7 +35,7 @@ extern "C" void launch_{name}(long long blocks, long long threads, {parameters})
 """
 _SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\((.*?)\) \{', re.DOTALL)
 _POINTEES = {
-    "Half": "f2", "float": "f4", "double": "f8", "Index": "i8", "int": "i4 i8", "signed": "i1",
+    "Half": "f2", "float": "f4", "double": "f8", "Index": "i8", "int": "i4 i8", "Byte": "i1",
     "signed char": "i1", "signed short": "i2", "signed int": "i4", "signed long long": "i8",
     "unsigned char": "u1 b1", "unsigned short": "u2", "unsigned int": "u4",
     "unsigned long long": "u8",

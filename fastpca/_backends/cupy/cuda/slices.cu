@@ -1,6 +1,7 @@
 // Exact products on integer tensor cores. A value is a multiple of its column's peak / 127, and
 // each slice is one signed byte of that multiple, the most significant first.
 
+typedef signed char Byte;
 struct alignas(16) Sixteen { unsigned words[4]; };
 
 // Writes `out` as runs x padded_width x slices x run: the layout in which cuBLAS multiplies bytes.
@@ -9,7 +10,7 @@ extern "C" __global__ void cut(
     const INPUT* __restrict__ block, Index row_step, Index column_step, Index rows, Index width,
     Index padded_width, Index runs, Index run, Index across, Index slices,
     const double* __restrict__ shift, Index shift_by_row, const double* __restrict__ roots,
-    const double* __restrict__ peaks, signed char* __restrict__ out
+    const double* __restrict__ peaks, Byte* __restrict__ out
 ) {
     const unsigned warp = thread_number() >> 5, lane = thread_number() & 31;
     const unsigned groups = padded_width >> across, down = 32 >> across, sub = lane >> across;

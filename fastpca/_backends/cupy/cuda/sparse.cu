@@ -70,7 +70,7 @@ extern "C" __global__ void add_pairs(
 }
 
 // out = rows @ matrix + bias, with a thread for each of the `count` results of each row.
-extern "C" __global__ void times(
+extern "C" __global__ void sparse_times(
     const INPUT* entries, const int* columns, Index long_columns, const Index* starts, Index rows,
     Index count, const double* __restrict__ matrix, const double* __restrict__ bias, WORK* out
 ) {
