@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 from fastpca._backends import Status
-from fastpca._core.description import Description
-from fastpca._core.options import Options, parse_bytes
 from fastpca._backends.cupy.rates import GpuRates
 from fastpca._backends.rates import Rates
+from fastpca._core.description import Description
+from fastpca._core.options import Options, parse_bytes
 from fastpca._planner.choose import plan_fit
 from fastpca._planner.placement import Resources
-
 
 H100, CONSUMER = GpuRates(), GpuRates(size=0.5, quick_doubles=False)
 GPU = {"working": ("cupy",), "on_device": True}

@@ -2,10 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
 
 import numpy as np
-from scipy import linalg
 
 from benchmarks.gpu.measure import noise, rate, timed
 
@@ -25,9 +23,14 @@ def ceilings(tiny):
         facts = {"name": name, "bytes": runtime.memGetInfo()[1], "cupy": cupy.__version__}
         return {**facts, "devices": runtime.getDeviceCount(), **card()._asdict()}
 
-    def gemm(dtype, tf32):
+    def gemm(dtype):
         square, out = noise(side, side, dtype), cupy.empty(side * side, dtype)
-        work = partial(blas.multiply_runs, square, square, side, out, tf32)
+        work = partial(blas.multiply_runs, square, square, side, out)
+        return rate(work, 2 * side**3, "TFLOP/s")
+
+    def integers():
+        runs = (noise(side, side, np.float32) * 30).astype(np.int8).reshape(1, side, side)
+        work = partial(blas.multiply_bytes, runs, side, cupy.empty(side * side, np.int32))
         return rate(work, 2 * side**3, "TFLOP/s")
 
     yield "card", describe
@@ -48,9 +51,9 @@ def ceilings(tiny):
             cupy.cuda.runtime.hostUnregister(pageable.ctypes.data)
 
     yield "device copy, read and written", partial(rate, device.copy, 2 * size, "GB/s")
-    yield "gemm float64", partial(gemm, np.float64, False)
-    yield "gemm float32", partial(gemm, np.float32, False)
-    yield "gemm tf32", partial(gemm, np.float32, True)
+    yield "gemm float64", partial(gemm, np.float64)
+    yield "gemm float32", partial(gemm, np.float32)
+    yield "gemm int8", integers
     yield "upload pinned", partial(rate, partial(device.set, pinned), size, "GB/s")
     yield "upload pageable", partial(rate, partial(device.set, pageable), size, "GB/s")
     yield "upload asarray", partial(rate, partial(cupy.asarray, pageable), size, "GB/s")
@@ -61,97 +64,61 @@ def ceilings(tiny):
 
 
 def squares(tiny):
-    """Ways to form blockᵀ·block. Every rate counts rows·d² operations, as a syrk needs."""
+    """Each arithmetic's time for the square of a million float32 rows, behind `SLICE_WIDTH`."""
     import cupy
 
-    from fastpca._backends.cupy import blas
+    from fastpca._backends.cupy.slices import SliceSquare
+    from fastpca._backends.cupy.squares import FloatSquare
+    from fastpca._backends.cupy.sums import Tally
 
-    def compare(width, entries, dtype, order):
-        rows = max(1024, entries // width // 1024 * 1024)
-        block, out = noise(rows, width, dtype, order), cupy.zeros((width, width), dtype)
-        runs, one = cupy.empty(rows // 1024 * width**2, dtype), np.ones(1, dtype)
-        syrk = cupy.cuda.cublas.dsyrk if dtype == "float64" else cupy.cuda.cublas.ssyrk
+    def compare(width):
+        rows = 100 if tiny else (1 << 28) // width
+        block, shift, tally = noise(rows, width, np.float32), cupy.zeros(width), Tally(width)
 
-        def syrks(height):
-            for start in range(0, rows, height):
-                piece = block[start : start + height]
-                syrk(
-                    cupy.cuda.device.get_cublas_handle(),
-                    *(0, int(order == "F"), width, len(piece), one.ctypes.data, piece.data.ptr),
-                    *(rows if order == "F" else width, one.ctypes.data, out.data.ptr, width),
-                )
+        def total(kind, arithmetic):
+            square = kind(width, arithmetic, 1 << 28)
+            for piece in square.pieces(rows):
+                square.add(block[piece], shift, None, tally)
 
-        ways = {
-            "syrk": partial(syrks, rows),
-            "syrk by 8192 rows": partial(syrks, 8192),
-            "gemm": partial(blas.multiply, block.T, block, out, add=True),
-            "batched gemm": partial(blas.multiply_runs, block, block, 1024, runs),
-        }
-        rates = {name: rate(way, rows * width**2, "TFLOP/s") for name, way in ways.items()}
-        return {"rows": rows, "TFLOP/s": {name: each["TFLOP/s"] for name, each in rates.items()}}
+        ways = [
+            (FloatSquare, "double"),
+            (FloatSquare, "single"),
+            (SliceSquare, 3),
+            (SliceSquare, 2),
+        ]
+        return {f"{way[1]}": timed(partial(total, *way))[1] * 1e6 / rows for way in ways}
 
-    widths = [5] if tiny else [16, 64, 128, 256, 385, 512, 768, 1024, 2048, 4096]
-    sizes = [1 << 13] if tiny else [1 << 25, 1 << 22]
-    for entries, order, dtype, width in product(sizes, "CF", ["float64", "float32"], widths):
-        name = f"d={width} {dtype} {order} order, {entries} entries"
-        yield name, partial(compare, width, entries, dtype, order)
+    for width in [5] if tiny else [32, 64, 128, 192, 256, 385, 512, 1024, 2048, 4096]:
+        yield f"square d={width}", partial(compare, width)
 
 
-def column_sums(tiny):
+def eigenpairs(tiny):
+    """The times of cuSOLVER, of the filter and of LAPACK, behind `EIGH_SIZES` and the rates."""
     import cupy
 
-    from fastpca._backends.cupy import blas, sums
+    from fastpca._backends.algebra import HOST
+    from fastpca._backends.cupy import eigen
+    from fastpca._backends.cupy.algebra import CupyAlgebra
+    from fastpca._backends.cupy.rates import gpu_rates
+    from fastpca._backends.threads import serial_blas
+    from fastpca._core.description import Description
 
-    def compare(width, order):
-        rows = (1 << 12 if tiny else 1 << 25) // width
-        block, shift = noise(rows, width, np.float64, order), cupy.zeros(width)
-        tally, out = sums.Tally(width), cupy.empty(block.size)
-        bordered = noise(rows, width + 1, np.float64, order)
-        ways = {
-            "sum(axis=0)": partial(block.sum, axis=0),
-            "product with ones": partial(blas.column_sums, block),
-            "our kernel, sums only": partial(sums.widen, block, shift, tally=tally),
-            "our kernel, widening too": partial(sums.widen, block, shift, tally=tally, out=out),
-            "syrk": partial(blas.add_upper_square, block, cupy.zeros((width,) * 2)),
-            "syrk with one more column": partial(
-                blas.add_upper_square, bordered, cupy.zeros((width + 1,) * 2)
-            ),
-        }
-        seconds = {name: timed(way, repeats=2)[1] for name, way in ways.items()}
-        return {"bytes": block.nbytes, "seconds": seconds}
-
-    for width, order in product([8] if tiny else [16, 128, 1024], "CF"):
-        yield f"d={width} {order} order", partial(compare, width, order)
-
-
-def factorisations(tiny):
-    import cupy
-    import cupyx
-
-    def failing(factorise, matrix, mode):
-        try:
-            with cupyx.errstate(linalg=mode):
-                result = factorise(cupy.asarray(matrix))
-        except np.linalg.LinAlgError as error:
-            return {"raised": str(error)}
-        first = result[0] if isinstance(result, tuple) else result
-        return {"raised": None, "finite": bool(cupy.isfinite(first).all())}
-
-    def eigh(size, dtype):
-        host = np.random.default_rng(0).standard_normal((size, size), dtype)
-        matrix = cupy.asarray(host := host + host.T)
-        seconds = {"gpu": timed(partial(cupy.linalg.eigh, matrix), repeats=2)[1]}
-        if size <= 2048:  # Beyond that, the CPU would use up the time allowed.
-            seconds["cpu"] = timed(partial(linalg.eigh, host, driver="evd"), repeats=1)[1]
-        return {"seconds": seconds}
-
-    sizes = [16] if tiny else [64, 128, 256, 512, 1024, 2048, 4096, 8192]
-    for size, dtype in product(sizes, ["float64", "float32"]):
-        yield f"eigh d={size} {dtype}", partial(eigh, size, dtype)
-    for mode in ("ignore", "raise"):
-        indefinite, gappy = np.diag([1.0, -1.0]), np.full((64, 64), np.nan)
-        yield (
-            f"cholesky indefinite, {mode}",
-            partial(failing, cupy.linalg.cholesky, indefinite, mode),
+    def compare(size):
+        axis, count = np.random.default_rng(0).standard_normal(size), min(64, size // 8)
+        reflection = np.eye(size) - 2 * np.outer(axis, axis) / (axis @ axis)
+        host = reflection / np.arange(1, size + 1) @ reflection
+        matrix, algebra = (
+            cupy.asarray(host),
+            CupyAlgebra(Description(size, size, host.dtype, "memory")),
         )
-        yield f"eigh NaN, {mode}", partial(failing, cupy.linalg.eigh, gappy, mode)
+        with serial_blas():
+            _, seconds, found = timed(
+                partial(eigen.leading, matrix, count, 1e-7, algebra, gpu_rates())
+            )
+            times = {"filter": seconds, "filter gave up": found is None}
+            if size <= 512:
+                times["LAPACK"] = timed(lambda: HOST.eigenpairs(host.copy(), size))[1]
+        return times | {"cuSOLVER": timed(partial(cupy.linalg.eigh, matrix))[1]}
+
+    for size in [64] if tiny else [64, 96, 128, 192, 256, 512, 1024, 2048, 4096]:
+        yield f"eigenpairs d={size}", partial(compare, size)

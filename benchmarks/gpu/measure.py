@@ -3,10 +3,10 @@
 import statistics
 import time
 
-_ENOUGH_SECONDS = 1.0
+_ENOUGH_SECONDS = 0.4
 
 
-def timed(work, repeats=5):
+def timed(work, repeats=9):
     """Return the first call's seconds, the median of the later ones, and the last result."""
     from cupy.cuda import runtime
 
