@@ -271,7 +271,7 @@ import numpy as np, pytest, fastpca
 X = np.random.default_rng(0).standard_normal((300_000, 20), np.float32)
 pca = fastpca.PCA(3)
 scores = pca.fit_transform(X)
-assert pca.plan_.backend == "numpy" and "Numba cannot be imported" in pca.plan_.reason
+assert pca.plan_.backend == "numpy" and "Numba cannot be used" in pca.plan_.reason
 np.testing.assert_allclose(scores.var(axis=0, ddof=1, dtype=float), pca.explained_variance_, 1e-6)
 assert not fastpca.backends()["numba"].available
 with pytest.raises(ValueError, match="a broken install.*pip install numba"):

@@ -102,7 +102,7 @@ def _column_squares(rows: Array) -> Array:
     return np.ones(len(partial)) @ partial
 
 
-class _RootFold:
+class _QrFold:
     """Moments as a triangular factor, which never squares the condition number."""
 
     def __init__(self, width: int) -> None:
@@ -141,7 +141,7 @@ class NumpyKernels(Kernels):
             return Moments.empty(form, width)
         if products != "double" and not squares_fit_float32(first.values):
             products = "double"
-        fold = _RootFold(width) if form == "root" else self.fold(first, form, products)
+        fold = _QrFold(width) if form == "root" else self.fold(first, form, products)
         low, high = np.full(width, np.inf), np.full(width, -np.inf)
         blocks = chain([first], blocks)
         del first

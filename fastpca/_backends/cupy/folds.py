@@ -120,7 +120,7 @@ class ScatterFold(VarianceFold):
         return not ((squares > 1e24) | ((squares > 0) & (squares < 1e-20))).any()
 
 
-class ByteFold:
+class IntegerFold:
     """The scatter of unweighted bytes. Its sums are integers, exact in float64."""
 
     def __init__(self, width: int, middle: int, budget: int) -> None:

@@ -13,7 +13,7 @@ from fastpca._backends.base import Block, Kernels, Panel, Projector
 from fastpca._backends.cupy import blas, gaps, sparse
 from fastpca._backends.cupy.algebra import CupyAlgebra
 from fastpca._backends.cupy.card import launch
-from fastpca._backends.cupy.folds import ByteFold, RootFold, ScatterFold, VarianceFold
+from fastpca._backends.cupy.folds import IntegerFold, RootFold, ScatterFold, VarianceFold
 from fastpca._backends.cupy.memory import Scratch, download, upload, working_budget
 from fastpca._backends.cupy.squares import square_for, symmetric, takes_slices
 from fastpca._backends.cupy.sums import ProductSum, Tally, roots_of, widen
@@ -36,7 +36,7 @@ class CupyKernels(Kernels):
     ) -> Moments:
         low, high = np.full(width, np.inf), np.full(width, -np.inf)
         stored = sparse.SparseFold(width, form)
-        folds: dict[str, ByteFold | RootFold | VarianceFold] = {}
+        folds: dict[str, IntegerFold | RootFold | VarianceFold] = {}
         with self._beside(blocks) as (ready, budget):
             for values, weights in ready:
                 is_sparse = isinstance(values, DeviceCsr)
@@ -147,9 +147,9 @@ class CupyKernels(Kernels):
 
 def _fold(
     width: int, form: Form, products: Products, byte_kind: str, budget: int
-) -> ByteFold | RootFold | VarianceFold:
+) -> IntegerFold | RootFold | VarianceFold:
     if byte_kind:
-        return ByteFold(width, 128 if byte_kind == "u" else 0, budget)
+        return IntegerFold(width, 128 if byte_kind == "u" else 0, budget)
     if form == "root":
         return RootFold(width, budget)
     return ScatterFold(width, products, budget) if form == "scatter" else VarianceFold(width)

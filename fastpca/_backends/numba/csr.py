@@ -10,8 +10,8 @@ from fastpca._backends.numba.simd import Value, Variable, View, below, constant,
 from fastpca._backends.numba.strips import aligned_zeros
 from fastpca._core.types import Array, Values
 
-_BAND_BYTES = 128
-"""Rows of the matrix are visited at random, so it is multiplied in bands that fit the cache."""
+_STRIP_BYTES = 128
+"""Rows of the matrix are visited at random, so it is multiplied in strips that fit the cache."""
 
 
 def add_moments(values: Values, weights: Array | None, totals: Array, cross: Array | None) -> None:
@@ -24,21 +24,21 @@ class SparseMultiplier:
 
     def __init__(self, matrix: Array, shift: Array) -> None:
         self.width, self.count = matrix.shape
-        self._shift, lanes = shift, _BAND_BYTES // matrix.itemsize
+        self._shift, lanes = shift, _STRIP_BYTES // matrix.itemsize
         whole = np.pad(matrix, ((0, 0), (0, -self.count % lanes)))
-        self._bands = aligned_zeros((whole.shape[1] // lanes, self.width, lanes), matrix.dtype)
-        self._bands[:] = whole.reshape(self.width, -1, lanes).swapaxes(0, 1)
+        self._strips = aligned_zeros((whole.shape[1] // lanes, self.width, lanes), matrix.dtype)
+        self._strips[:] = whole.reshape(self.width, -1, lanes).swapaxes(0, 1)
         self._origin = (-shift.astype(np.float64) @ whole).astype(matrix.dtype)
 
     def project(self, values: Values, bias: Array, out: Array) -> None:
         origin = self._origin + np.pad(bias, (0, len(self._origin) - len(bias)))
-        _project(*_arrays(values), self._bands, origin, out)
+        _project(*_arrays(values), self._strips, origin, out)
 
     def add_normal_product(self, values: Values, weights: Array | None, total: Array) -> None:
-        product = aligned_zeros(self._bands.shape, self._bands.dtype)
+        product = aligned_zeros(self._strips.shape, self._strips.dtype)
         sums = np.zeros(len(self._origin))
         _normal_product(
-            *_arrays(values), _adjacent(weights), self._bands, self._origin, product, sums
+            *_arrays(values), _adjacent(weights), self._strips, self._origin, product, sums
         )
         total += product.swapaxes(0, 1).reshape(self.width, -1)[:, : self.count]
         total -= np.outer(self._shift, sums[: self.count])
@@ -81,25 +81,25 @@ def _add_moments(
 
 
 def _scores(
-    data: View, indices: View, pointers: View, bands: View, origin: View
+    data: View, indices: View, pointers: View, strips: View, origin: View
 ) -> Iterator[tuple[Value, Value, Value]]:
-    """Yield each band, each row, and their product."""
-    lanes = _BAND_BYTES // bands.dtype.itemsize
-    for band in loop(0, bands.shape[0]):
+    """Yield each strip, each row, and their product."""
+    lanes = _STRIP_BYTES // strips.dtype.itemsize
+    for strip in loop(0, strips.shape[0]):
         for row in loop(0, pointers.shape[0] - 1):
-            score = Variable(constant(0, bands.dtype, lanes))
+            score = Variable(constant(0, strips.dtype, lanes))
             for at in loop(*_stored(pointers, row)):
-                vector = bands.load((band, indices[at].astype(np.int64), 0), lanes)
-                score.value = multiply_add(vector, data[at].astype(bands.dtype), score.value)
-            yield band, row, score.value + origin.load(band * lanes, lanes)
+                vector = strips.load((strip, indices[at].astype(np.int64), 0), lanes)
+                score.value = multiply_add(vector, data[at].astype(strips.dtype), score.value)
+            yield strip, row, score.value + origin.load(strip * lanes, lanes)
 
 
 @kernel
 def _project(
-    data: View, indices: View, pointers: View, bands: View, origin: View, out: View
+    data: View, indices: View, pointers: View, strips: View, origin: View, out: View
 ) -> None:
-    for band, row, score in _scores(data, indices, pointers, bands, origin):
-        column = band * score.lanes
+    for strip, row, score in _scores(data, indices, pointers, strips, origin):
+        column = strip * score.lanes
         out.store((row, column), score, below(out.shape[1] - column, score.lanes))
 
 
@@ -109,14 +109,14 @@ def _normal_product(
     indices: View,
     pointers: View,
     weights: View | None,
-    bands: View,
+    strips: View,
     origin: View,
     product: View,
     sums: View,
 ) -> None:
-    for band, row, score in _scores(data, indices, pointers, bands, origin):
+    for strip, row, score in _scores(data, indices, pointers, strips, origin):
         weighted = score if weights is None else score * weights[row].astype(score.dtype)
-        sums.add(band * score.lanes, weighted)
+        sums.add(strip * score.lanes, weighted)
         for at in loop(*_stored(pointers, row)):
-            place = band, indices[at].astype(np.int64), 0
+            place = strip, indices[at].astype(np.int64), 0
             product.add(place, weighted, data[at].astype(score.dtype))

@@ -29,7 +29,7 @@ from fastpca._core.types import Array
 
 _CHUNK = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""
-_BAND = 4 * _CHUNK
+_PANEL = 4 * _CHUNK
 """The columns packed at a time for a projection, so that they stay in the second."""
 _MOST_ROWS, _ROOM = 128, 1 << 21
 
@@ -38,19 +38,19 @@ def padded_vector(vector: Array) -> Array:
     return np.concatenate([vector, np.zeros(padded(len(vector)) - len(vector), vector.dtype)])
 
 
-def _buffers(matrix: Array, band: int, room: int) -> tuple[Array, Array, Array]:
+def _buffers(matrix: Array, panel: int, room: int) -> tuple[Array, Array, Array]:
     """Lay out the matrix for tiles, and make strips for as many rows and scores as fit `room`."""
     count, dtype = matrix.shape[1], matrix.dtype
-    rows = room // (max(band, count) * dtype.itemsize) // PADDING * PADDING
+    rows = room // (max(panel, count) * dtype.itemsize) // PADDING * PADDING
     rows = min(max(rows, PADDING), _MOST_ROWS)
-    return as_strips(matrix), empty_strips(rows, band, dtype), empty_strips(rows, count, dtype)
+    return as_strips(matrix), empty_strips(rows, panel, dtype), empty_strips(rows, count, dtype)
 
 
 class DenseProjector:
     """Writes (values - shift) @ matrix + bias, in one thread."""
 
     def __init__(self, matrix: Array, bias: Array) -> None:
-        self._buffers = *_buffers(matrix, min(len(matrix), _BAND), _ROOM // 8), padded_vector(bias)
+        self._buffers = *_buffers(matrix, min(len(matrix), _PANEL), _ROOM // 8), padded_vector(bias)
 
     def __call__(self, values: Array, shift: Array, out: Array, by_row: bool = False) -> None:
         """`shift` has a number for each row, or else is a `padded_vector`."""
@@ -137,29 +137,29 @@ def _project(
 ) -> None:
     width, count, lanes = values.shape[1], out.shape[1], target().lanes(matrix.dtype)
 
-    def project_band(start: Value, rows: Value, band: Value) -> None:
-        columns = minimum(width - band, _BAND)
-        window = values.window((0, band), (values.shape[0], columns))
-        own_shift = shift if by_row else shift.window(band)
+    def project_panel(start: Value, rows: Value, panel: Value) -> None:
+        columns = minimum(width - panel, _PANEL)
+        window = values.window((0, panel), (values.shape[0], columns))
+        own_shift = shift if by_row else shift.window(panel)
         for square in shifted_squares(window, start, rows, own_shift, strips.dtype, by_row):
             put(strips, *square)
 
         def take(first: Value, last: Value, tile: list[Sums]) -> None:
-            tile = _gathered(scores, tile, (band + first).equals(0))
-            with when(band + last < width):
+            tile = _gathered(scores, tile, (panel + first).equals(0))
+            with when(panel + last < width):
                 _keep(scores, tile)
-            with when((band + last).equals(width)):
+            with when((panel + last).equals(width)):
                 _write(out.window((start, 0), (out.shape[0] - start, count)), bias, tile)
 
-        more = band + columns < width
-        corner = select(more, start, start + rows), select(more, band + columns, 0)
-        coming = values.window(corner, (rows, minimum(width - corner[1], _BAND)))
+        more = panel + columns < width
+        corner = select(more, start, start + rows), select(more, panel + columns, 0)
+        coming = values.window(corner, (rows, minimum(width - corner[1], _PANEL)))
         ahead = Lookahead(coming, tile_count(rows, count, lanes) * columns)
-        _multiply(strips, rows, columns, matrix.window((0, band * lanes)), count, ahead, take)
+        _multiply(strips, rows, columns, matrix.window((0, panel * lanes)), count, ahead, take)
 
     for start, rows in runs(values, strips.shape[1] // lanes):
-        for band in loop(0, width, _BAND):
-            project_band(start, rows, band)
+        for panel in loop(0, width, _PANEL):
+            project_panel(start, rows, panel)
 
 
 @kernel

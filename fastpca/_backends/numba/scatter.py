@@ -285,9 +285,9 @@ def _round(
 
 @kernel
 def mirror(upper: View, whole: View) -> None:
-    """Copy an upper triangle into both halves of a matrix, in bands that stay in the cache."""
+    """Copy an upper triangle into both halves of a matrix, in strips that stay in the cache."""
     size = whole.shape[0]
-    for band in loop(0, size, 8):
-        for column in loop(band, size):
-            for row in loop(band, minimum(band + 8, column + 1)):
+    for strip in loop(0, size, 8):
+        for column in loop(strip, size):
+            for row in loop(strip, minimum(strip + 8, column + 1)):
                 whole[row, column] = whole[column, row] = upper[row, column]
