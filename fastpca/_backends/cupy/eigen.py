@@ -52,7 +52,9 @@ def leading(
         # The filter damps all eigenvalues from 0 to the edge of the block.
         needed = (wanted - gained) / max(_growth(last, edge), 1e-3)
         room = min(_MOST_GROWTH, _FIRST_GROWTH + _gain(rounds, top, edge) + log(top / edge))
-        degree = int(max(1, min(needed + 1, _MOST_DEGREE, room / max(_growth(top, edge), 1e-3))))
+        # A few degrees too many cost less than another round.
+        most = min(_MOST_DEGREE, room / max(_growth(top, edge), 1e-3))
+        degree = int(max(1, min(1.3 * needed + 3, most)))
         if len(rounds) > 2 and rates.filtering(size, block, needed / degree, needed) > 2 * patience:
             return None
         move, center = edge / 2 - center, edge / 2

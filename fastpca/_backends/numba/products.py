@@ -27,9 +27,9 @@ from fastpca._backends.numba.tiles import (
 )
 from fastpca._core.types import Array
 
-_CHUNK = 128
+_DEPTH = 128
 """The columns multiplied at a time, so that their share of the matrix stays in the first cache."""
-_PANEL = 4 * _CHUNK
+_PANEL = 4 * _DEPTH
 """The columns packed at a time for a projection, so that they stay in the second."""
 _MOST_ROWS, _ROOM = 128, 1 << 21
 
@@ -84,8 +84,8 @@ def _multiply(
     take: Callable[[Value, Value, list[Sums]], None],
 ) -> None:
     """Hand `take` each chunk's first and last column, and each tile of its product."""
-    for first in loop(0, width, _CHUNK):
-        last = minimum(first + _CHUNK, width)
+    for first in loop(0, width, _DEPTH):
+        last = minimum(first + _DEPTH, width)
         for tile in tiles(rows, count, target().lanes(matrix.dtype)):
             left = along_rows(strips, tile.row, first, last)
             take(first, last, tile.multiply(left, matrix, ahead=ahead))
