@@ -47,7 +47,7 @@ def test_kernels_compile(wheel, work):
         source = card.source(file, np.dtype(given), np.dtype(work))
         program = nvrtc.createProgram(source, "k.cu", [], [])
         try:  # CuPy adds the second option.
-            card_kind = "-arch=compute_75" if work == "f4" else "-arch=compute_90"
+            card_kind = "-arch=compute_75" if work == "f4" else "-arch=sm_90"
             nvrtc.compileProgram(program, [card_kind, "-ftz=true"])
         finally:
             assert not nvrtc.getProgramLog(program).strip("\0 \n")
