@@ -54,6 +54,11 @@ _FITTING = {
         callback=_components,
         help="A count of components, the fraction of the variance to keep, or mle. [default: all]",
     ),
+    "preprocess": _choice(
+        "--preprocess",
+        "preprocess",
+        "First scale rows to length 1, take log(1 + x), or take it of counts per 10,000.",
+    ),
     "scale": _choice("--scale", "scale", "Divide each column by its deviation or its range."),
     "whiten": click.option("--whiten", is_flag=True, default=None, help="Scores of variance 1."),
     "center": click.option("--center/--no-center", default=None, help="[default: center]"),

@@ -3,6 +3,7 @@
 CHOICES: dict[str, tuple[object, ...]] = {
     "backend": ("auto", "numpy", "numba", "dask", "cupy"),
     "svd_solver": ("auto", "covariance_eigh", "gram", "full", "randomized", "arpack"),
+    "preprocess": (None, "unit", "log1p", "log1p_counts"),
     "center": (True, False),
     "scale": (None, "std", "range"),
     "whiten": (False, True),

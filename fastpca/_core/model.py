@@ -44,6 +44,8 @@ class Model:
     residuals: Array | None = None
     names: tuple[str, ...] | None = None
     image_shape: tuple[int, ...] | None = None
+    preprocess: str | None = None
+    """The step that rows take first. All else describes them after it."""
 
     @classmethod
     def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":

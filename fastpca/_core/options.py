@@ -38,6 +38,7 @@ class Options:
     n_oversamples: int = 10
     power_iteration_normalizer: str = "auto"
     copy: bool = True
+    preprocess: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -43,9 +43,12 @@ class Checkpoint:
             data.width,
             data.rows,
         ]
+        settings = [form, products, options.missing, options.scale == "range"]
+        # Only if it is set, so that a checkpoint from before there was such a step resumes.
+        settings += [options.preprocess] if options.preprocess else []
         self.identity = {
             "inputs": _digest([stamps, layout, [part.rows for part in self.parts]]),
-            "settings": _digest([form, products, options.missing, options.scale == "range"]),
+            "settings": _digest(settings),
         }
 
     def run(

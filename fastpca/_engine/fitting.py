@@ -20,6 +20,7 @@ from fastpca._core.spectrum import Spectrum
 from fastpca._core.types import Array
 from fastpca._engine import runtime
 from fastpca._engine.centered import CenteredMatrix
+from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
@@ -47,7 +48,8 @@ class Fit(NamedTuple):
 
 def explain(source: Source, options: Options) -> Plan:
     resources = runtime.resources(options)
-    return plan_fit(source.within(resources.budget).description, options, resources)
+    data = preprocessed(source, options.preprocess).within(resources.budget).description
+    return _noted(plan_fit(data, options, resources), data, options)
 
 
 def fit(
@@ -62,7 +64,7 @@ def fit(
     If the rows will be read again, a GPU may leave them in `kept`.
     """
     resources = runtime.resources(options)
-    source = source.within(resources.budget)
+    source = preprocessed(source, options.preprocess).within(resources.budget)
     data = source.description
     weights = checked_weights(sample_weight, data.rows)
     if weights is not None and len(weights) and not weights.any():
@@ -93,7 +95,8 @@ def fit(
             break
         plan = better
     assert spectrum is not None
-    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix.rows_read)
+    plan = _noted(replace(plan, passes=passes), data, options)
+    done = _finish(spectrum, plan, data, options, matrix.rows_read)
     return done._replace(checkpoints=tuple(checkpoints))
 
 
@@ -104,7 +107,7 @@ def batch_moments(source: Source, options: Options, sample_weight: Weights) -> t
             "missing='mean' needs the means of all the rows, which partial_fit cannot know. "
             "Use missing='drop', or call fit with a list of the batches."
         )
-    source = source.within(runtime.resources(options).budget)
+    source = preprocessed(source, options.preprocess).within(runtime.resources(options).budget)
     data = source.description
     if options.count is not None and options.count > data.width:
         raise ValueError(f"n_components={options.count} must be at most n_features={data.width}.")
@@ -113,7 +116,9 @@ def batch_moments(source: Source, options: Options, sample_weight: Weights) -> t
     options = replace(options, n_components=None, precision=precision)
     plan = plan_fit(data, options, runtime.resources(options), among=ONE_PASS)
     runner = Runner(source, plan, options, weights=checked_weights(sample_weight, data.rows))
-    return CenteredMatrix(runner).moments(SOLVERS[plan.solver].form or "scatter"), plan
+    return CenteredMatrix(runner).moments(SOLVERS[plan.solver].form or "scatter"), _noted(
+        plan, data, options
+    )
 
 
 def fit_moments(moments: Moments, plan: Plan, data: Description, options: Options) -> Fit:
@@ -149,6 +154,13 @@ def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
     return plan.threads > 1 and data.rereadable and (side or 0) <= 1024
 
 
+def _noted(plan: Plan, data: Description, options: Options) -> Plan:
+    """Rows are changed where they are read."""
+    if options.preprocess is None or plan.kernels != "cupy" or data.on_device:
+        return plan
+    return replace(plan, reason=f"{plan.reason}; the CPU preprocesses the rows")
+
+
 def _check_resumable(
     source: Source, options: Options, weights: Array | None, path: FilePath
 ) -> None:
@@ -164,6 +176,6 @@ def _finish(
 ) -> Fit:
     warning = shortfall(spectrum, plan, data, options)
     model = Model.of(spectrum, data, whiten=options.whiten, double=options.precision == "double")
-    moments = spectrum.columns.moments
+    model, moments = replace(model, preprocess=options.preprocess), spectrum.columns.moments
     resumable = moments.form != "variance" and options.missing != "mean"
     return Fit(model, plan, moments if resumable else None, rows_read, warning)

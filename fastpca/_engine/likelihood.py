@@ -12,7 +12,7 @@ from fastpca._core.options import Options
 from fastpca._core.types import Array, Dense, Values
 from fastpca._engine.reader import Blocks, RowMap
 from fastpca._engine.runner import Runner
-from fastpca._engine.transform import map_runner
+from fastpca._engine.transform import map_runner, prepared
 from fastpca._io.base import Source
 
 _WORKING_BYTES = 8 << 20
@@ -43,16 +43,16 @@ def squares(model: Model, along: Array, across: Array) -> RowMap:
 
 def _squarer(model: Model, along: Array, across: Array, kernels: Kernels) -> Projector:
     algebra = kernels.algebra
-    prepared: list[Dense] = []
+    placed: list[Dense] = []
 
     @np.errstate(over="ignore", invalid="ignore")
     def square(values: Values, out: Dense | None) -> Dense:
         with algebra.active(beside=values):
-            if not prepared:
+            if not placed:
                 spread = np.tile(across, (model.width, 1))
                 arrays = model.center, model.scale, model.components.astype(float), along, spread
-                prepared.extend(map(algebra.place, arrays))
-            center, scale, components, of_scores, of_rest = prepared
+                placed.extend(map(algebra.place, arrays))
+            center, scale, components, of_scores, of_rest = placed
             out = algebra.empty(values.shape[0], len(across)) if out is None else out
             for span, rows in algebra.shifted(values, center):
                 rows /= scale
@@ -66,6 +66,7 @@ def _squarer(model: Model, along: Array, across: Array, kernels: Kernels) -> Pro
 
 
 def _runner(model: Model, source: Source, options: Options) -> Runner:
+    source, options = prepared(model, source, options)
     return map_runner(source, options, max(1, model.count), means=model.mean, held=_WORKING_BYTES)
 
 

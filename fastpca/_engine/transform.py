@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import methodcaller
+from functools import partial
 
-import numpy as np
-
-from fastpca._backends.base import work_dtype
+from fastpca._backends.base import Kernels, Projector, work_dtype
 from fastpca._backends.loader import Kept
 from fastpca._core.inputs import FilePath
-from fastpca._core.model import Model, is_single
+from fastpca._core.model import Affine, Model
 from fastpca._core.options import Options
-from fastpca._core.types import Array, Dense
+from fastpca._core.types import Array, Dense, DType
 from fastpca._engine import runtime
+from fastpca._engine.edited import float_of
+from fastpca._engine.preprocess import Step, preprocessed
 from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
 from fastpca._io import select
@@ -40,6 +40,11 @@ def map_runner(
     return Runner(source, plan, options, means=means, kept=kept, spare=spare)
 
 
+def prepared(model: Model, source: Source, options: Options) -> tuple[Source, Options]:
+    """Return the rows as the model's components take them, and the options to read them with."""
+    return preprocessed(matched(model.names, model.width, source), model.preprocess), options
+
+
 class Projection:
     """A source seen through a model: its scores or, if `inverse`, the rows that its scores mean."""
 
@@ -52,11 +57,14 @@ class Projection:
         inverse: bool = False,
         kept: Kept | None = None,
     ) -> None:
-        source = _as_scores(model, source) if inverse else matched(model.names, model.width, source)
+        if not inverse:
+            source, options = prepared(model, source, options)
+        else:
+            source = _as_scores(model, source)
+            if options.missing != "error":
+                options = replace(options, missing="drop")  # Their NaN scores come back as NaN.
         self._model, self._inverse = model, inverse
         self.width = model.width if inverse else model.count
-        if inverse and options.missing != "error":
-            options = replace(options, missing="drop")  # Their NaN scores come back as NaN.
         self._runner = map_runner(source, options, self.width, means=model.mean, kept=kept)
         self.source, self.options, self.plan = (
             self._runner.source,
@@ -64,11 +72,11 @@ class Projection:
             self._runner.backend.plan,
         )
         data = self.source.description
-        self.dtype = np.dtype(np.float32 if is_single(data.dtype) else np.float64)
+        self.dtype = float_of(data.dtype)
         affine = (model.reconstruction if inverse else model.projection)(
             work_dtype(self.plan.products)
         )
-        prepare = methodcaller("projector", affine, self.dtype)
+        prepare = partial(_projector, affine, self.dtype, model.preprocess if inverse else None)
         self._map = RowMap(prepare, self.width, self.dtype, data.on_device)
 
     @property
@@ -104,6 +112,11 @@ class Projection:
         )
         blocks = self.blocks(held)
         return write_blocks(path, blocks, names=self.names, dtype=self.dtype, inputs=source.files)
+
+
+def _projector(affine: Affine, dtype: DType, undone: str | None, kernels: Kernels) -> Projector:
+    project = kernels.projector(affine, dtype)
+    return (lambda values, out: Step(undone).undo(project(values, out))) if undone else project
 
 
 def matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:

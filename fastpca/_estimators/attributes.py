@@ -55,7 +55,7 @@ def to_model(attributes: Mapping[str, Any], fitted: Model | None, *, whiten: boo
     components = np.asarray(attributes["components_"])
     if components.dtype != np.float32:
         components = components.astype(np.float64, copy=False)
-    model = fitted or _blank(components)
+    model = fitted or replace(_blank(components), preprocess=attributes.get("preprocess"))
     if components.shape[1:] != (model.width,):
         raise ValueError(f"components_ must have shape (k, {model.width}), not {components.shape}.")
     count = len(components)

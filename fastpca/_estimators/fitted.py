@@ -74,6 +74,12 @@ class Fitted:
         """Return the rows of both, or refuse now what could never be solved."""
         assert self.moments
         assert other.moments
+        steps = [each.options.preprocess for each in (self.settings, other.settings, settings)]
+        if len(set(steps)) > 1:
+            raise ValueError(
+                f"Rows with preprocess={steps[0]!r} cannot be joined by rows with preprocess="
+                f"{next(step for step in steps if step != steps[0])!r}. Use one for all."
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             moments = merge(self.moments, other.moments)
             check_moments(moments, settings.options)

@@ -46,6 +46,9 @@ class PCA(TransformerMixin, BaseEstimator):
     backend : {"auto", "numpy", "numba", "dask", "cupy"}
         The environment variable FASTPCA_BACKEND replaces "auto".
     svd_solver : {"auto", "covariance_eigh", "gram", "full", "randomized", "arpack"}
+    preprocess : {None, "unit", "log1p", "log1p_counts"}
+        A step that every method applies to rows first: scale them to length 1, take log(1 + x),
+        or scale them to a sum of 10,000 and then take that. Sparse rows stay sparse.
     center : bool
         False gives a truncated SVD.
     scale : {None, "std", "range"}
@@ -107,6 +110,7 @@ class PCA(TransformerMixin, BaseEstimator):
         *,
         backend: str = "auto",
         svd_solver: str = "auto",
+        preprocess: str | None = None,
         center: bool = True,
         scale: str | None = None,
         whiten: bool = False,
@@ -124,6 +128,7 @@ class PCA(TransformerMixin, BaseEstimator):
         self.n_components = n_components
         self.backend = backend
         self.svd_solver = svd_solver
+        self.preprocess = preprocess
         self.center = center
         self.scale = scale
         self.whiten = whiten
@@ -338,6 +343,8 @@ class PCA(TransformerMixin, BaseEstimator):
 
     def inverse_transform(self, X: Data) -> InKind:
         """Return the rows that the scores X stand for, in the original units.
+
+        The logarithm of `preprocess` is undone. Scores do not tell a row's length or sum.
 
         Parameters
         ----------

@@ -28,7 +28,7 @@ def pack(state: dict[str, Any]) -> dict[str, Any]:
     # Only this matters of the dtype, which could be another library's.
     header["data"]["dtype"] = np.dtype(np.float32 if is_single(data.dtype) else np.float64)
     others = {name: value for name, value in state.items() if value is not fitted.plan}
-    plain = {"format_version": model_file.FORMAT, "header": header, "arrays": arrays}
+    plain = {"format_version": model_file.version_of(header), "header": header, "arrays": arrays}
     return others | {"_fitted_state": plain}
 
 

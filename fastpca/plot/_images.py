@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from fastpca._core.model import Model
 from fastpca._core.types import Array
+from fastpca._engine.preprocess import Step, preprocessed
 from fastpca._engine.rows import read_head
 from fastpca._engine.transform import matched
 from fastpca._io import scan
@@ -116,19 +117,27 @@ def reconstructions(
     given = source.description.image_shape
     if given and model.image_shape and given != model.image_shape:
         raise ValueError(f"The images have shape {given}, but the model's {model.image_shape}.")
-    rows = read_head(matched(model.names, model.width, source), count)[0]
+    rows = read_head(
+        preprocessed(matched(model.names, model.width, source), model.preprocess), count
+    )[0]
     shape = _image_shape(model, given if shape is None else shape)
     if ks is None:
         ks = np.unique(np.geomspace(1, model.count, 5).round().astype(int)).tolist()
     counts = [model.truncate(k).count for k in ks]
-    if pixel_range is None:
-        pixel_range = (0, 255) if rows.dtype == np.uint8 else (np.nanmin(rows), np.nanmax(rows))
-    elif not pixel_range[0] < pixel_range[1]:
+    if pixel_range is not None and not pixel_range[0] < pixel_range[1]:
         raise ValueError(f"pixel_range must be (black, white), rising. Got {pixel_range!r}.")
 
     scores = np.nan_to_num((rows - model.center) / model.scale) @ model.components.T
     steps = [scores[:, :k] @ model.components[:k] * model.scale + model.center for k in counts]
-    tiles = _stretched(np.stack([rows, *steps], axis=1).reshape(-1, model.width), *pixel_range)
+    tiles = np.stack([rows, *steps], axis=1)
+    if model.preprocess:
+        tiles = Step(model.preprocess).undo(tiles)
+    if pixel_range is None:
+        originals = tiles[:, 0]
+        pixel_range = (
+            (0, 255) if rows.dtype == np.uint8 else (np.nanmin(originals), np.nanmax(originals))
+        )
+    tiles = _stretched(tiles.reshape(-1, model.width), *pixel_range)
     captions = ["Original", *(f"k = {k:,}" for k in counts)]
     return _montage(ax, list(tiles), shape, captions, len(captions))
 

@@ -1,9 +1,8 @@
 """The model file: one .npz with no pickle. docs/model-file.md describes the format."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -19,10 +18,20 @@ from fastpca._io.storage import archive_footer, container
 from fastpca._io.storage.container import Arrays, Header
 from fastpca._system.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A model that version 1 can describe is written as version 1."""
 
 _ARRAYS = ("mean", "scale", "components", "variances", "negligible", "residuals")
-_FACTS = ("total_variance", "rows", "weight", "centered", "whiten", "names", "image_shape")
+_FACTS = (
+    "total_variance",
+    "rows",
+    "weight",
+    "centered",
+    "whiten",
+    "names",
+    "image_shape",
+    "preprocess",
+)
 # These suit the machine that fitted the model, not the one that loads it.
 _LOCAL_OPTIONS = ("backend", "memory_limit")
 
@@ -33,6 +42,13 @@ class Saved(NamedTuple):
     plan: Plan
     moments: Moments | None = None
     """What `partial_fit` needs to go on."""
+
+    def of_unit_rows(self) -> "Saved":
+        """Return a model that was fitted to rows of length 1 as one that scales them itself."""
+        return self._replace(
+            model=replace(self.model, preprocess="unit"),
+            options=replace(self.options, preprocess="unit"),
+        )
 
 
 def save(saved: Saved, path: FilePath) -> None:
@@ -48,13 +64,8 @@ def load(path: FilePath) -> Saved:
             return read(file, path)
     with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
         normalised = header["normalised"]
-    if normalised:
-        warnings.warn(
-            f"The model in {path} was fitted to rows of length 1, so scale rows to that length "
-            "before transform. For search, use fastpca.open_archive, which does it for you.",
-            stacklevel=3,
-        )
-    return read(model, path)
+    saved = read(model, path)
+    return saved.of_unit_rows() if normalised else saved
 
 
 def is_archive(path: FilePath) -> bool:
@@ -63,7 +74,13 @@ def is_archive(path: FilePath) -> bool:
 
 
 def write(saved: Saved, file: IO[bytes]) -> None:
-    container.write(file, "model", FORMAT, *pack(*saved))
+    header, arrays = pack(*saved)
+    container.write(file, "model", version_of(header), header, arrays)
+
+
+def version_of(header: Header) -> int:
+    """Return the oldest version whose readers would get the same scores."""
+    return 2 if "preprocess" in header["options"] or "preprocess" in header.get("model", ()) else 1
 
 
 def read(file: IO[bytes], name: object) -> Saved:
@@ -92,6 +109,9 @@ def pack(
     if moments is not None:
         header["moments"], more = container.pack_moments(moments)
         arrays |= more
+    for entries in (header["options"], header.get("model", {})):
+        if entries.get("preprocess") is None:  # The first release refuses a key that is new to it.
+            entries.pop("preprocess", None)
     return header, arrays
 
 

@@ -1,0 +1,98 @@
+"""Arithmetic on a block's stored entries, whether it is dense or CSR, on the host or on a GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
+
+import numpy as np
+from scipy import sparse
+
+from fastpca._backends.fold import canonical
+from fastpca._core.types import Array, Dense, Values
+from fastpca._io.objects.device import DeviceCsr, is_on_device, to_host
+
+
+def library(values: Values) -> ModuleType:
+    return import_module("cupy") if is_on_device(values) else np
+
+
+@contextmanager
+def beside(values: Values) -> Iterator[None]:
+    """The context for the functions below. NaN and infinity are left for the pass to name."""
+    with np.errstate(all="ignore"):
+        if is_on_device(values):
+            with (values.data if is_sparse(values) else values).device:
+                yield
+        else:
+            yield
+
+
+def is_sparse(values: Values) -> bool:
+    return hasattr(values, "indptr")
+
+
+def stored(values: Values) -> Dense:
+    return values.data if is_sparse(values) else values
+
+
+def holding(values: Values, entries: Dense) -> Values:
+    """Return a block with other entries in the same places."""
+    if isinstance(values, DeviceCsr):
+        return replace(values, data=entries)
+    if sparse.issparse(values):
+        return sparse.csr_array((entries, values.indices, values.indptr), values.shape)
+    return entries
+
+
+def tidied(values: Values) -> Values:
+    """Return a block that stores each entry once, as any function of an entry needs."""
+    if not is_sparse(values):
+        return values
+    if not is_on_device(values):
+        return canonical(values)
+    values = (values if isinstance(values, DeviceCsr) else DeviceCsr.of(values)).copy()
+    places = _rows(values) * values.width + values.indices
+    if len(places) < 2 or int((places[1:] - places[:-1]).min()) > 0:
+        return values
+    return like(values, canonical(values.get()))
+
+
+def like(values: Values, rows: sparse.csr_array) -> Values:
+    """Move sparse rows from the host to where a block is."""
+    if not is_on_device(values):
+        return rows
+    data, indices, indptr = map(library(values).asarray, (rows.data, rows.indices, rows.indptr))
+    return DeviceCsr(data, indices, indptr, rows.shape[1])
+
+
+def row_sums(values: Values, power: int) -> Array:
+    """Return the sums of each row's entries, or of their squares, in float64 on the host."""
+    if isinstance(values, np.ndarray):
+        if power == 1:
+            return values.sum(axis=1, dtype=np.float64)
+        return np.einsum("ij,ij->i", values, values, dtype=np.float64, casting="unsafe")
+    terms = stored(values).astype(np.float64, copy=False)
+    terms = terms if power == 1 else terms * terms
+    if sparse.issparse(values):
+        return holding(values, terms) @ np.ones(values.shape[1])
+    if not is_sparse(values):
+        return to_host(terms.sum(axis=1))
+    if not len(terms):
+        return np.zeros(values.shape[0])
+    return to_host(library(values).bincount(_rows(values), terms, values.shape[0]))
+
+
+def of_rows(values: Values, numbers: Array) -> Dense:
+    """Give each stored entry its row's number."""
+    if sparse.issparse(values):
+        return np.repeat(numbers, np.diff(values.indptr))
+    placed = library(values).asarray(numbers)
+    return placed[_rows(values)] if is_sparse(values) else placed[:, None]
+
+
+def _rows(values: DeviceCsr) -> Dense:
+    cupy = library(values)
+    ends = values.indptr[1:].astype(np.int64)
+    return cupy.searchsorted(ends, cupy.arange(len(values.data)), "right")
