@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fastpca._io.base import Source
 
 _SHOWN_COMPONENTS = 10
+_TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".parquet")
 
 
 def notice(text: str) -> None:
@@ -40,6 +41,32 @@ def report_fit(fit: Fit) -> None:
     notice(f"Used {model.rows:,} rows and {model.width:,} columns{left_out}.")
     if fit.warning:
         notice(f"Warning: {fit.warning}")
+
+
+def check_fit_outputs(model: str | None, tables: str | None, source: Source) -> None:
+    """Refuse the outputs of `fit` before the work, which a mistake here would waste."""
+    from pathlib import Path
+
+    from fastpca._estimators.summary import check_summary_path
+    from fastpca._io.sinks import check_output
+    from fastpca._system.atomic import check_target
+
+    if model is not None and Path(model).suffix.lower() in _TABLES:
+        raise ValueError(
+            f"-o saves the model, which is an .npz file and not a table. For loadings and "
+            f"variances, use --summary {model}. For scores, run `fastpca transform` on the model."
+        )
+    if tables is not None:
+        check_summary_path(tables)
+        check_output(tables, source.files)
+        check_target(tables)
+
+
+def save_summary(model: Model, path: str) -> None:
+    from fastpca._estimators.summary import summarise
+
+    summarise(model).save(path)
+    notice(f"Wrote the tables to {path}.")
 
 
 def summary(model: Model, plan: Plan) -> dict[str, object]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from fastpca._core.choices import CHOICES
+from fastpca._core.choices import CHOICES, RULES
 from fastpca._system.extras import require
 
 Command: TypeAlias = Callable[..., None]
@@ -18,7 +18,7 @@ Given: TypeAlias = dict[str, Any]
 def _components(
     context: click.Context, option: click.Parameter, text: str | None
 ) -> float | str | None:
-    if text is None or text == "mle":
+    if text is None or text in RULES:
         return text
     try:
         number = int(text) if text.isdigit() else float(text)
@@ -26,7 +26,7 @@ def _components(
         number = 0
     if not (0 < number < 1 or (isinstance(number, int) and number >= 1)):
         raise click.BadParameter(
-            f"{text!r} is not a count from 1, a fraction between 0 and 1, or mle."
+            f"{text!r} is not a count from 1, a fraction between 0 and 1, mle, kaiser or parallel."
         )
     return number
 
@@ -39,7 +39,11 @@ def _choice(flag: str, name: str, text: str) -> Callable[[Command], Command]:
 _RUNNING = {
     "backend": _choice("--backend", "backend", "What computes. [default: auto]"),
     "precision": _choice("--precision", "precision", "The precision of products. [default: auto]"),
-    "missing": _choice("--missing", "missing", "Refuse gaps, drop their rows, or fill in means."),
+    "missing": _choice(
+        "--missing",
+        "missing",
+        "Refuse gaps, drop their rows, or fill them from the means or the components.",
+    ),
     "memory_limit": click.option("--memory-limit", metavar="SIZE", help="Such as 2GB."),
     "progress": click.option(
         "--progress/--no-progress", default=None, help="[default: on long work at a terminal]"
@@ -52,7 +56,8 @@ _FITTING = {
         "n_components",
         metavar="K",
         callback=_components,
-        help="A count of components, the fraction of the variance to keep, or mle. [default: all]",
+        help="A count of components, the fraction of the variance to keep, or a rule: mle, "
+        "kaiser or parallel. [default: all]",
     ),
     "preprocess": _choice(
         "--preprocess",

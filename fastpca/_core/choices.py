@@ -1,5 +1,8 @@
 """The values that each option takes. The command line reads them without importing NumPy."""
 
+RULES = ("mle", "kaiser", "parallel")
+"""The ways to choose the number of components from all the variances."""
+
 CHOICES: dict[str, tuple[object, ...]] = {
     "backend": ("auto", "numpy", "numba", "dask", "cupy"),
     "svd_solver": ("auto", "covariance_eigh", "gram", "full", "randomized", "arpack"),
@@ -8,7 +11,7 @@ CHOICES: dict[str, tuple[object, ...]] = {
     "scale": (None, "std", "range"),
     "whiten": (False, True),
     "precision": ("auto", "double", "fast"),
-    "missing": ("error", "drop", "mean"),
+    "missing": ("error", "drop", "mean", "iterative"),
     "progress": ("auto", True, False),
     "power_iteration_normalizer": ("auto", "QR", "LU", "none"),
     "copy": (True, False),

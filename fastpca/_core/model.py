@@ -46,6 +46,10 @@ class Model:
     image_shape: tuple[int, ...] | None = None
     preprocess: str | None = None
     """The step that rows take first. All else describes them after it."""
+    column_variances: Array | None = None
+    """Of the standardised columns, about the centre. The first release's files lack them."""
+    tail: Array | None = None
+    """The sums of the squares and of the cubes of the ratios that are dropped, if known."""
 
     @classmethod
     def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":
@@ -83,6 +87,7 @@ class Model:
             spectrum.residuals,
             data.names,
             data.image_shape,
+            column_variances=columns.variance,
         )
 
     @property
@@ -129,12 +134,14 @@ class Model:
         return self.leading(int(count))
 
     def leading(self, count: int) -> "Model":
+        powers = (self.ratios[count:, None] ** [2, 3]).sum(axis=0)
         return replace(
             self,
             components=self.components[:count].copy(),
             variances=self.variances[:count],
             negligible=self.negligible[:count],
             residuals=None if self.residuals is None else self.residuals[:count],
+            tail=None if self.tail is None else self.tail + powers,
         )
 
     def projection(self, dtype: DTypeLike) -> Affine:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._core.choices import CHOICES
+from fastpca._core.choices import CHOICES, RULES
 from fastpca._core.inputs import Seed
 
 _INTEGER = int | np.integer
@@ -46,8 +46,9 @@ class Options:
             if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
                 self._refuse(name, "one of " + ", ".join(map(repr, choices)))
         wanted = self.n_components
-        if not (wanted is None or _is_word(wanted, "mle") or is_count_or_fraction(wanted)):
-            self._refuse("n_components", "a count, a fraction between 0 and 1, 'mle' or None")
+        if not (wanted is None or self.rule in RULES or is_count_or_fraction(wanted)):
+            rules = ", ".join(map(repr, RULES))
+            self._refuse("n_components", f"a count, a fraction between 0 and 1, {rules} or None")
         if not (isinstance(self.tol, Real) and float(self.tol) >= 0):
             self._refuse("tol", "a number from 0")
         if not (_is_word(self.iterated_power, "auto") or _is_integer(self.iterated_power, least=0)):
@@ -74,6 +75,10 @@ class Options:
     def fraction(self) -> float | None:
         wanted = self.n_components
         return float(wanted) if self.count is None and isinstance(wanted, Real) else None
+
+    @property
+    def rule(self) -> str | None:
+        return self.n_components if isinstance(self.n_components, str) else None
 
     def generator(self) -> np.random.Generator:
         if isinstance(self.random_state, np.random.RandomState):

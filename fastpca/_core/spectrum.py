@@ -12,6 +12,8 @@ from fastpca._core.types import Array
 NOISE = {"fast": 4e-5, "single": 1e-7, "double": 4e-15}
 """A generous bound on the relative rounding of a covariance, for each precision of products."""
 
+_CHANCE_WORK, _CHANCE_DRAWS = 10**9, (20, 1000)
+
 
 class Spectrum(NamedTuple):
     """The leading eigenpairs of the covariance matrix of the standardised data."""
@@ -66,16 +68,45 @@ def choose_count(variances: Array, columns: Columns, options: Options) -> int:
     """Return the number of components, given all the variances or enough of them."""
     if (count := known_count(columns, options)) is not None:
         return count
-    if options.fraction is None:
-        return _likeliest_rank(variances, columns.moments.weight)
-    count = count_for_fraction(variances, columns.variance.sum(), options.fraction)
-    return min(count, len(variances), columns.most_components)
+    total, most = columns.variance.sum(), columns.most_components
+    if options.fraction is not None:
+        return min(count_for_fraction(variances, total, options.fraction), len(variances), most)
+    if options.rule == "kaiser":
+        return count_above_mean(variances, total / most)
+    if options.rule == "parallel":
+        return _count_above_chance(variances, columns, options.generator())
+    return _likeliest_rank(variances, columns.moments.weight)
+
+
+def count_above_mean(variances: Array, mean: float) -> int:
+    """Kaiser's rule, but at least 1. A variance that is the mean but for rounding is not above."""
+    return max(1, int(np.count_nonzero(variances > mean * (1 + 1e-9))))
 
 
 def count_for_fraction(variances: Array, total: float, fraction: float) -> int:
     """Return the least k that keeps the fraction; one more than there are, if none does."""
     # The slack makes a fraction that is met exactly give the same k on every backend.
     return int(np.searchsorted(np.cumsum(variances), fraction * total * (1 - 1e-12))) + 1
+
+
+def _count_above_chance(variances: Array, columns: Columns, rng: np.random.Generator) -> int:
+    """Horn's parallel analysis: compare with independent normal columns of the same variances.
+
+    Such data's triangular factor has known laws (Bartlett 1933), so no rows are drawn.
+    """
+    total, freedom = columns.variance.sum(), int(columns.moments.weight + 0.5) - columns.centered
+    shares = columns.variance[columns.variance > 0] / (total or 1)
+    if (side := min(freedom, len(shares), len(variances))) < 2:
+        return 1
+    draws = []
+    # Large matrices, which are slow to draw, also vary little from one draw to the next.
+    for _ in range(int(np.clip(_CHANCE_WORK // (side**2 * len(shares)), *_CHANCE_DRAWS))):
+        root = np.triu(rng.standard_normal((min(freedom, len(shares)), len(shares))))
+        np.fill_diagonal(root, np.sqrt(rng.chisquare(float(freedom) - np.arange(len(root)))))
+        root *= np.sqrt(shares / np.einsum("ij,ij->j", root, root))
+        draws.append(np.linalg.eigvalsh(root @ root.T)[::-1][:side])
+    above = variances[:side] / total > np.quantile(draws, 0.95, axis=0)
+    return max(1, int(np.append(above, False).argmin()))
 
 
 def _likeliest_rank(variances: Array, rows: float) -> int:

@@ -69,9 +69,7 @@ class Edited(Source):
         return self.whole.map_rows(partial(_run, task, self.edit), width, dtype)
 
     def transposed_parts(self, count: int) -> list[Part]:
-        source: Source = self
-        while isinstance(source, Edited):  # Measure once, before each task gets its copy.
-            source, _ = source.whole, source._measures
+        self._measure()
         return super().transposed_parts(count)
 
     def panel(self, start: int, stop: int) -> Values:
@@ -84,6 +82,12 @@ class Edited(Source):
             # The executor must still see each chunk, to compute it in the same graph.
             return [replace(part, open=partial(_opened, part.open, self.edit)) for part in parts]
         return [_EditedPart(part, self.edit) for part in parts]
+
+    def _measure(self) -> Array:
+        """Measure all the rows once, before each task gets a copy of the source."""
+        if isinstance(self.whole, Edited):
+            self.whole._measure()
+        return self._measures
 
     @cached_property
     def _measures(self) -> Array:

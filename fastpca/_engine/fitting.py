@@ -1,6 +1,7 @@
 """Open, plan, solve, finish. The estimator and the command line both come through here."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +18,9 @@ from fastpca._core.moments import Moments
 from fastpca._core.options import Options
 from fastpca._core.plan import Plan
 from fastpca._core.spectrum import Spectrum
+from fastpca._core.tail import tail_of
 from fastpca._core.types import Array
-from fastpca._engine import runtime
+from fastpca._engine import refilling, runtime
 from fastpca._engine.centered import CenteredMatrix
 from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.runner import Runner
@@ -49,7 +51,15 @@ class Fit(NamedTuple):
 def explain(source: Source, options: Options) -> Plan:
     resources = runtime.resources(options)
     data = preprocessed(source, options.preprocess).within(resources.budget).description
-    return _noted(plan_fit(data, options, resources), data, options)
+    if options.missing != "iterative":
+        return _noted(plan_fit(data, options, resources), data, options)
+    refilling.check(source, None)
+    plan = plan_fit(data, replace(options, missing="mean"), resources)
+    return _noted(
+        replace(plan, passes=plan.passes + refilling.USUAL_ROUNDS * (plan.passes - 1)),
+        data,
+        options,
+    )
 
 
 def fit(
@@ -59,12 +69,26 @@ def fit(
     checkpoint: FilePath | None = None,
     kept: Kept | None = None,
 ) -> Fit:
-    """Fit, and fit again more carefully for as long as the components are not resolved.
+    """If the rows will be read again, a GPU may leave them in `kept`."""
+    source = preprocessed(source, options.preprocess)
+    if options.missing == "iterative":
+        refilling.check(source, checkpoint)
+        done = refilling.fit(partial(_fit_resolving, sample_weight=sample_weight), source, options)
+    else:
+        done = _fit_resolving(source, options, sample_weight, checkpoint, kept)
+    return done._replace(plan=_noted(done.plan, source.description, options))
 
-    If the rows will be read again, a GPU may leave them in `kept`.
-    """
+
+def _fit_resolving(
+    source: Source,
+    options: Options,
+    sample_weight: Weights,
+    checkpoint: FilePath | None = None,
+    kept: Kept | None = None,
+) -> Fit:
+    """Fit, and fit again more carefully for as long as the components are not resolved."""
     resources = runtime.resources(options)
-    source = preprocessed(source, options.preprocess).within(resources.budget)
+    source = source.within(resources.budget)
     data = source.description
     weights = checked_weights(sample_weight, data.rows)
     if weights is not None and len(weights) and not weights.any():
@@ -95,17 +119,16 @@ def fit(
             break
         plan = better
     assert spectrum is not None
-    plan = _noted(replace(plan, passes=passes), data, options)
-    done = _finish(spectrum, plan, data, options, matrix.rows_read)
+    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix.rows_read)
     return done._replace(checkpoints=tuple(checkpoints))
 
 
 def batch_moments(source: Source, options: Options, sample_weight: Weights) -> tuple[Moments, Plan]:
     """Return the moments of one batch for `partial_fit`, whatever its number of rows."""
-    if options.missing == "mean":
+    if options.missing in ("mean", "iterative"):
         raise ValueError(
-            "missing='mean' needs the means of all the rows, which partial_fit cannot know. "
-            "Use missing='drop', or call fit with a list of the batches."
+            f"missing={options.missing!r} needs the means of all the rows, which partial_fit "
+            "cannot know. Use missing='drop', or call fit with a list of the batches."
         )
     source = preprocessed(source, options.preprocess).within(runtime.resources(options).budget)
     data = source.description
@@ -156,9 +179,11 @@ def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
 
 def _noted(plan: Plan, data: Description, options: Options) -> Plan:
     """Rows are changed where they are read."""
-    if options.preprocess is None or plan.kernels != "cupy" or data.on_device:
+    jobs = ["preprocesses the rows"] * bool(options.preprocess)
+    jobs += ["fills the gaps"] * (options.missing == "iterative")
+    if not jobs or plan.kernels != "cupy" or data.on_device:
         return plan
-    return replace(plan, reason=f"{plan.reason}; the CPU preprocesses the rows")
+    return replace(plan, reason=f"{plan.reason}; the CPU {' and '.join(jobs)}")
 
 
 def _check_resumable(
@@ -176,6 +201,8 @@ def _finish(
 ) -> Fit:
     warning = shortfall(spectrum, plan, data, options)
     model = Model.of(spectrum, data, whiten=options.whiten, double=options.precision == "double")
-    model, moments = replace(model, preprocess=options.preprocess), spectrum.columns.moments
+    with serial_blas(when=plan.threads > 1 and data.width <= 1024):
+        model = replace(model, preprocess=options.preprocess, tail=tail_of(spectrum))
+    moments = spectrum.columns.moments
     resumable = moments.form != "variance" and options.missing != "mean"
     return Fit(model, plan, moments if resumable else None, rows_read, warning)

@@ -21,18 +21,18 @@ _WORKING_BYTES = 8 << 20
 def reconstruction_error(model: Model, source: Source, options: Options) -> float:
     # In the first column, what the components leave out; in the second, what they keep.
     along, across = np.tile([0.0, 1.0], (model.count, 1)), np.array([1.0, 0.0])
-    lost, kept, _ = _totals(_runner(model, source, options), squares(model, along, across))
+    lost, kept, _ = _totals(scoring_runner(model, source, options), squares(model, along, across))
     return float(lost / (lost + kept)) if lost else 0.0
 
 
 def log_likelihoods(model: Model, source: Source, options: Options) -> Array:
     distances, constant = _density(model)
-    return -(_runner(model, source, options).collect(distances)[:, 0] + constant) / 2
+    return -(scoring_runner(model, source, options).collect(distances)[:, 0] + constant) / 2
 
 
 def mean_log_likelihood(model: Model, source: Source, options: Options) -> float:
     distances, constant = _density(model)
-    total, rows = _totals(_runner(model, source, options), distances)
+    total, rows = _totals(scoring_runner(model, source, options), distances)
     return float(-(total / rows + constant) / 2) if rows else np.nan
 
 
@@ -65,9 +65,12 @@ def _squarer(model: Model, along: Array, across: Array, kernels: Kernels) -> Pro
     return square
 
 
-def _runner(model: Model, source: Source, options: Options) -> Runner:
+def scoring_runner(model: Model, source: Source, options: Options, held: int = 0) -> Runner:
+    """Plan a pass that takes rows apart into their scores and the rest."""
     source, options = prepared(model, source, options)
-    return map_runner(source, options, max(1, model.count), means=model.mean, held=_WORKING_BYTES)
+    return map_runner(
+        source, options, max(1, model.count), means=model.mean, held=held + _WORKING_BYTES
+    )
 
 
 def _totals(runner: Runner, rowmap: RowMap) -> Array:

@@ -45,9 +45,9 @@ def read_head(source: Source, rows: int) -> tuple[Array, dict[str, Array]]:
     values, labels, done = [], [], 0
     for block, table in source.labelled_blocks(rows):
         values.append(_dense(block))
-        names = [] if table is None else table.column_names
-        if (room := min(rows, _HEAD_LABELS // (len(names) or 1) + 1) - done) > 0:
-            labels.append({name: _to_show(table[i][:room]) for i, name in enumerate(names)})
+        cells = [] if table is None else list(zip(table.column_names, table.columns, strict=True))
+        if (room := min(rows, _HEAD_LABELS // (len(cells) or 1) + 1) - done) > 0:
+            labels.append({name: _to_show(column[:room]) for name, column in cells})
         if (done := done + block.shape[0]) >= rows:
             break
     shared = [name for name in labels[0] if all(name in block for block in labels)]

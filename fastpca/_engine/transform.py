@@ -11,7 +11,8 @@ from fastpca._core.model import Affine, Model
 from fastpca._core.options import Options
 from fastpca._core.types import Array, Dense, DType
 from fastpca._engine import runtime
-from fastpca._engine.edited import float_of
+from fastpca._engine.edited import Edited, float_of
+from fastpca._engine.filling import Fill
 from fastpca._engine.preprocess import Step, preprocessed
 from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
@@ -32,6 +33,8 @@ def map_runner(
     kept: Kept | None = None,
 ) -> Runner:
     """Plan a pass that multiplies rows by `count` vectors, while the caller holds `held` bytes."""
+    if options.missing == "iterative":  # `prepared` leaves none for a pass to fill.
+        raise ValueError("missing='iterative' is for PCA alone. Use missing='mean' or 'drop'.")
     resources = runtime.resources(options)
     source = source.within(resources.budget)
     data = replace(source.description, reader_bytes=source.description.reader_bytes + held)
@@ -42,7 +45,10 @@ def map_runner(
 
 def prepared(model: Model, source: Source, options: Options) -> tuple[Source, Options]:
     """Return the rows as the model's components take them, and the options to read them with."""
-    return preprocessed(matched(model.names, model.width, source), model.preprocess), options
+    source = preprocessed(matched(model.names, model.width, source), model.preprocess)
+    if options.missing == "iterative":
+        return Edited(source, Fill(model)), replace(options, missing="error")
+    return source, options
 
 
 class Projection:

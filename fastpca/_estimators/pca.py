@@ -19,9 +19,11 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array
 from fastpca._engine import fitting, likelihood
 from fastpca._engine.transform import Projection, check_columns, matched
-from fastpca._estimators import attributes, pickles
+from fastpca._estimators import attributes, imputing, pickles, serving
+from fastpca._estimators.diagnosis import Diagnosis, diagnose
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings, scores
+from fastpca._estimators.summary import Summary, summarise
 from fastpca._io import open_source
 from fastpca._io.base import Source
 from fastpca._io.storage import model_file
@@ -41,8 +43,9 @@ class PCA(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
-        A count from 0, a fraction of the variance to keep, Minka's estimate, or min(n, d).
+    n_components : int, float, "mle", "kaiser", "parallel" or None
+        A count from 0, a fraction of the variance to keep, Minka's estimate, the variances above
+        their mean, those above chance by Horn's parallel analysis, or min(n, d).
     backend : {"auto", "numpy", "numba", "dask", "cupy"}
         The environment variable FASTPCA_BACKEND replaces "auto".
     svd_solver : {"auto", "covariance_eigh", "gram", "full", "randomized", "arpack"}
@@ -57,21 +60,22 @@ class PCA(TransformerMixin, BaseEstimator):
         Give the scores unit variance. Components with no variance score zero.
     precision : {"auto", "double", "fast"}
         Products in the input's precision, in float64, or rounded for speed (1e-3).
-    missing : {"error", "drop", "mean"}
-        Refuse NaN, leave its row out (such a row scores NaN), or fill in the column's mean.
+    missing : {"error", "drop", "mean", "iterative"}
+        Refuse NaN, leave its row out (such a row scores NaN), fill in the column's mean, or
+        fill in what the components predict from the rest of the row (regularised iterative PCA).
     memory_limit : int, str or None
         Bytes, text such as "2GB", or a share of what is free.
     progress : "auto" or bool
         "auto" shows a bar on long work at a terminal or in a notebook.
     tol : float
         The relative error at which iterative solvers stop; 0 means float64's precision for
-        "arpack", and 1e-5 for "randomized".
+        "arpack", and 1e-5 for "randomized". missing="iterative" stops at it too.
     iterated_power : "auto" or int
         An int fixes the randomized solver's number of iterations.
     n_oversamples : int
         The least number of vectors that the randomized solver carries beyond k.
     random_state : int, random generator or None
-        Seeds the iterative solvers. None is a fixed seed.
+        Seeds the iterative solvers and parallel analysis. None is a fixed seed.
     copy, power_iteration_normalizer
         Accepted for scikit-learn's sake. The input is never modified.
 
@@ -388,6 +392,68 @@ class PCA(TransformerMixin, BaseEstimator):
         assert self._fitted_state
         return smaller._hold(replace(self._fitted_state, model=model))
 
+    def summary(self) -> Summary:
+        """Return the variances, and how each column relates to each component.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).summary().contributions.ravel()
+        array([100.,   0.])
+        """
+        return summarise(self._current("plan_"))
+
+    def diagnose(self, X: Data, alpha: float = 0.05) -> Diagnosis:
+        """Measure how far each row lies along the components (T²) and off them (Q).
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+        alpha : float
+            The share of ordinary rows that each of the two limits flags.
+
+        Returns
+        -------
+        Diagnosis
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> found = PCA(1).fit(X).diagnose([[3, 0], [0, 9]])
+        >>> found.t2, found.q, found.outliers
+        (array([1.5, 0. ]), array([ 0., 81.]), array([False,  True]))
+        """
+        return diagnose(self._current("plan_"), self._open(X), self._options(), alpha)
+
+    def impute(self, X: Data) -> InKind:
+        """Return X with each gap filled from the rest of its row, and all else as it is.
+
+        Under missing="mean", gaps get their column's mean, as they do in `transform`.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, d)
+            A pandas frame or a sparse matrix for one of those, and otherwise as in `transform`.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[1, 2], [2, 4], [3, float("nan")], [4, 8]]
+        >>> PCA(1, missing="iterative").fit(X).impute(X)[2].round(3)
+        array([3., 6.])
+        """
+        return imputing.impute(self._current("plan_"), X, self._open(X), self._options())
+
     def reconstruction_error(self, X: Data) -> float:
         """Return the squared projection error of X over its total variation, once standardised.
 
@@ -512,6 +578,48 @@ class PCA(TransformerMixin, BaseEstimator):
                     f"({model.width}), got {len(input_features)}"
                 )
         return np.array(model.score_names, dtype=object)
+
+    def affine(self) -> tuple[Array, Array]:
+        """Return the weights and the bias with which `transform(X)` is `X @ weights + bias`.
+
+        Scaling and whitening are folded in. It holds for rows with no gaps, and a model with
+        `preprocess` is refused.
+
+        Returns
+        -------
+        weights : ndarray of shape (d, k)
+        bias : ndarray of shape (k,)
+            Both are float64.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> weights, bias = PCA(1).fit(X).affine()
+        >>> [[2, 5]] @ weights + bias
+        array([[2.]])
+        """
+        return serving.affine(self._current())
+
+    def to_sklearn(self) -> BaseEstimator:
+        """Return the same `transform` in scikit-learn's own classes, which skl2onnx converts.
+
+        They cannot express the logarithms of `preprocess`, nor missing="iterative".
+
+        Returns
+        -------
+        sklearn.decomposition.PCA or sklearn.pipeline.Pipeline
+            Fitted. A pipeline, if rows are scaled or filled first.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> served = PCA(1).fit(X).to_sklearn()
+        >>> type(served).__module__.partition(".")[0], served.transform([[2, 5]])
+        ('sklearn', array([[2.]]))
+        """
+        return serving.to_sklearn(self._current(), self._options().missing)
 
     def save(self, path: FilePath) -> None:
         """Write the model to one .npz file, which `fastpca.load` reads.

@@ -21,7 +21,8 @@ from fastpca._system.atomic import replacing
 FORMAT = 2
 """The newest. A model that version 1 can describe is written as version 1."""
 
-_ARRAYS = ("mean", "scale", "components", "variances", "negligible", "residuals")
+_ARRAYS: tuple[str, ...] = ("mean", "scale", "components", "variances", "negligible", "residuals")
+_ARRAYS += ("column_variances", "tail")
 _FACTS = (
     "total_variance",
     "rows",
@@ -32,6 +33,7 @@ _FACTS = (
     "image_shape",
     "preprocess",
 )
+_NEWER_RULES = ("kaiser", "parallel")
 # These suit the machine that fitted the model, not the one that loads it.
 _LOCAL_OPTIONS = ("backend", "memory_limit")
 
@@ -80,7 +82,10 @@ def write(saved: Saved, file: IO[bytes]) -> None:
 
 def version_of(header: Header) -> int:
     """Return the oldest version whose readers would get the same scores."""
-    return 2 if "preprocess" in header["options"] or "preprocess" in header.get("model", ()) else 1
+    options = header["options"]
+    has_step = "preprocess" in options or "preprocess" in header.get("model", ())
+    newer = options["missing"] == "iterative" or options["n_components"] in _NEWER_RULES
+    return 2 if has_step or newer else 1
 
 
 def read(file: IO[bytes], name: object) -> Saved:
@@ -109,6 +114,9 @@ def pack(
     if moments is not None:
         header["moments"], more = container.pack_moments(moments)
         arrays |= more
+    elif model is not None and options.rule in _NEWER_RULES:
+        # With no more rows to come, the count is all that an older reader needs.
+        header["rule"], header["options"]["n_components"] = options.rule, model.count
     for entries in (header["options"], header.get("model", {})):
         if entries.get("preprocess") is None:  # The first release refuses a key that is new to it.
             entries.pop("preprocess", None)
@@ -120,8 +128,11 @@ def unpack_model(header: Header, arrays: Mapping[str, Array]) -> Model:
 
 
 def unpack_fit(header: Header, arrays: Mapping[str, Array]) -> tuple[Options, Plan, Moments | None]:
+    options = _known(header["options"], (field.name for field in fields(Options)))
+    if "rule" in header:
+        options["n_components"] = header["rule"]
     return (
-        Options(**_known(header["options"], (field.name for field in fields(Options)))),
+        Options(**options),
         Plan(**_known(header["plan"], (field.name for field in fields(Plan)))),
         container.unpack_moments(header["moments"], arrays) if "moments" in header else None,
     )
@@ -146,6 +157,8 @@ def _check(model: Model) -> None:
         ("scale", width),
         ("variances", count),
         ("negligible", count),
+        ("column_variances", width),
+        ("tail", 2),
     ):
-        if getattr(model, name).shape != (length,):
+        if (array := getattr(model, name)) is not None and array.shape != (length,):
             raise ValueError(f"its {name} does not match its components")

@@ -1,0 +1,68 @@
+"""A diagnosis of any number of rows, streamed to a file."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastpca._core.inputs import FilePath
+from fastpca._core.model import Model
+from fastpca._core.options import Options
+from fastpca._core.types import Array
+from fastpca._engine.diagnostics import SHAPING_ROWS, Distances, Limits, distance_blocks
+from fastpca._io.base import Labelled, Source
+from fastpca._io.sinks import write_blocks, writer_bytes, writer_of
+from fastpca._system.extras import require
+
+_COLUMNS = (*Distances._fields, "outliers")
+
+
+def write_diagnosis(
+    model: Model, source: Source, options: Options, path: FilePath, alpha: float
+) -> dict[str, float]:
+    """Return the limits, and the counts of the rows that pass them."""
+    is_table, data = writer_of(path) in ("text", "parquet"), source.description
+    length = data.rows or data.rows_hint or 10**6
+    held = writer_bytes(path, length, len(_COLUMNS), np.float64, label_bytes=data.label_bytes)
+    limits = Limits.of(model, alpha, _first_q(model, source, options))
+    counts = Counter(dict.fromkeys(("rows", "dropped", "outliers", "above_t2", "above_q"), 0))
+    names = require("pyarrow", "io").array(model.names) if is_table and model.names else None
+
+    def blocks() -> Iterator[Labelled]:
+        for results, labels in distance_blocks(model, source, options, held):
+            rows = Distances.of(results)
+            outliers, dropped = limits.passed(rows), np.isnan(rows.q)
+            counts.update(
+                rows=len(results),
+                dropped=int(dropped.sum()),
+                outliers=int(outliers.sum()),
+                above_t2=int((rows.t2 > limits.t2).sum()),
+                above_q=int((rows.q > limits.q).sum()),
+            )
+            if not is_table:
+                yield Labelled(np.column_stack([*rows, outliers]))
+                continue
+            pa = require("pyarrow", "io")
+            worst = pa.array(rows.worst_column, mask=dropped)
+            ours = {
+                "outliers": pa.array(outliers),
+                "worst_column": worst if names is None else names.take(worst),
+            }
+            titles, columns = (labels.column_names, labels.columns) if labels else ([], [])
+            titles = [title + "_" * (title in ours) for title in titles]
+            table = pa.table([*columns, *ours.values()], [*titles, *ours])
+            yield Labelled(np.column_stack(rows[:3]), table)
+
+    titles = _COLUMNS[:3] if is_table else _COLUMNS
+    write_blocks(path, blocks(), names=titles, dtype=np.float64, inputs=source.files)
+    return {**counts, "t2_limit": limits.t2, "q_limit": limits.q, "alpha": alpha}
+
+
+def _first_q(model: Model, source: Source, options: Options) -> Array:
+    """Read as many rows as the limit on Q asks for, which is usually none."""
+    found = np.zeros(0)
+    if model.tail is None and source.description.rereadable:
+        for results, _ in distance_blocks(model, source, options):
+            if len(found := np.append(found, Distances.of(results).q)) >= SHAPING_ROWS:
+                break
+    return found
