@@ -20,6 +20,8 @@ from tests.oracle import decaying, oracle
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((60, 3)) * (1.5, 1.2, 1)
+ALWAYS = {"map", "scree", "pc1", "pc2", "contributions1", "contributions2", "circle"}
+WIDE = ALWAYS | {"map34", "circle34", "outliers"}
 
 
 class Page(HTMLParser):
@@ -63,9 +65,9 @@ def test_a_table_with_awkward_names(tmp_path, out):
     page, truth = Page(out), oracle(np.delete(X, 5, 0), scale="std")
     assert not page.tags & {"script", "iframe", "i", "u", "link"}
     assert all(link.startswith("data:image/svg+xml") for link in page.links)
-    assert set(page.pictures) == {"map", "clusters", "scree", "biplot", "pc1", "pc2"}
+    assert set(page.pictures) == ALWAYS | {"clusters", "k-distances", "biplot", "outliers"}
     assert {*names, "<u>.csv"} < set(page.texts)
-    assert set(names) < set(page.pictures["biplot"]) & set(page.pictures["pc1"])
+    assert all(set(names) < set(page.pictures[name]) for name in ("biplot", "pc1", "circle"))
     assert {"_group", *frame._group, "<i>Row 3"} < set(page.pictures["map"])
     assert {f"{variance / 3:.1%}" for variance in truth.variances} < set(page.texts)
     loadings = truth.components[0] * np.sqrt(truth.variances[0])
@@ -83,7 +85,7 @@ def test_images(tmp_path, out):
         Image.fromarray(pixels).save(folder / f"{index}.png")
     assert fastpca.report(folder, out) == []
     page, before = Page(out), out.read_bytes()
-    assert set(page.pictures) == {"map", "scree", "eigenfaces", "reconstructions"}
+    assert set(page.pictures) == {"map", "scree", "eigenfaces", "reconstructions", "outliers"}
     assert "photos" in page.texts
 
     Image.new("L", (7, 8)).save(folder / "9.png")
@@ -95,11 +97,13 @@ def test_images(tmp_path, out):
 
 def test_many_rows_are_sampled_under_a_memory_limit(out):
     rows = RNG.standard_normal((300_000, 2))
+    rows[299_990] = 0, 40
     frame = pd.DataFrame(rows).assign(side=np.where(rows[:, 0] > 0, "east", "west"))
     fastpca.report(frame.rename(columns=str), out, memory_limit="50MB", backend="numpy")
     page = Page(out)
     assert "of the 300,000 rows, picked at random" in page.text
     assert {"east", "west"} < set(page.pictures["map"])
+    assert "row 299990" in page.pictures["outliers"]
     assert out.stat().st_size < 3e6
 
 
@@ -113,18 +117,33 @@ def test_a_sample_keeps_the_same_rows_of_blocks_of_any_height():
 @pytest.mark.parametrize(
     ("data", "k", "pictures"),
     [
-        pytest.param(X[:, :1], None, {"scree", "pc1"}, id="one column"),
+        pytest.param(X[:, :1], None, {"scree", "pc1", "contributions1"}, id="one column"),
         pytest.param(np.ones((9, 3)), None, {"scree"}, id="constant"),
-        pytest.param(X[:2], 1, {"map", "scree", "biplot", "pc1", "pc2"}, id="two rows"),
-        pytest.param(sparse.csr_array(decaying(50, 40)), 0.5, {"map", "scree", "pc1", "pc2"}),
-        pytest.param(da.from_array(decaying(50, 40), (20, 40)), "mle", None),
+        pytest.param(X[:2], 1, ALWAYS | {"biplot"}, id="two rows"),
+        pytest.param(sparse.csr_array(decaying(50, 40)), 0.5, WIDE),
+        pytest.param(da.from_array(decaying(50, 40), (20, 40)), "mle", WIDE),
     ],
 )
 def test_the_plots_fit_the_data(data, k, pictures, out):
     fastpca.report(data, out, k)
     page = Page(out)
-    assert set(page.pictures) == (pictures or {"map", "scree", "pc1", "pc2"})
+    assert set(page.pictures) == pictures
     assert "nan" not in page.text.split()
+
+
+def test_a_rule_a_step_and_filled_gaps(out):
+    frame = (
+        pd.DataFrame(decaying(60, 3)).add_prefix("x").assign(who=[f"Row {i}" for i in range(60)])
+    )
+    frame.loc[::7, "x1"], frame.loc[30, "x2"] = np.nan, 7
+    options = {"preprocess": "log1p", "missing": "iterative"}
+    fastpca.report(frame, out, "kaiser", **options)
+    page, pca = Page(out), fastpca.PCA("kaiser", **options).fit(frame)
+    found = pca.diagnose(frame)
+    assert f"With {pca.n_components_} component, {found.outliers.sum()} of 60 rows" in page.text
+    assert "Row 30" in page.pictures["outliers"]
+    assert "log(1 + x)" in page.text
+    assert "regularised iterative PCA" in page.text
 
 
 def warnings_of(data, **options):

@@ -8,8 +8,7 @@ import numpy as np
 from fastpca._core.inputs import FilePath
 from fastpca._core.model import Model
 from fastpca._core.options import Options
-from fastpca._core.types import Array
-from fastpca._engine.diagnostics import SHAPING_ROWS, Distances, Limits, distance_blocks
+from fastpca._engine.diagnostics import Distances, Limits, distance_blocks, first_q
 from fastpca._io.base import Labelled, Source
 from fastpca._io.sinks import write_blocks, writer_bytes, writer_of
 from fastpca._system.extras import require
@@ -24,7 +23,7 @@ def write_diagnosis(
     is_table, data = writer_of(path) in ("text", "parquet"), source.description
     length = data.rows or data.rows_hint or 10**6
     held = writer_bytes(path, length, len(_COLUMNS), np.float64, label_bytes=data.label_bytes)
-    limits = Limits.of(model, alpha, _first_q(model, source, options))
+    limits = Limits.of(model, alpha, first_q(model, source, options))
     counts = Counter(dict.fromkeys(("rows", "dropped", "outliers", "above_t2", "above_q"), 0))
     names = require("pyarrow", "io").array(model.names) if is_table and model.names else None
 
@@ -56,13 +55,3 @@ def write_diagnosis(
     titles = _COLUMNS[:3] if is_table else _COLUMNS
     write_blocks(path, blocks(), names=titles, dtype=np.float64, inputs=source.files)
     return {**counts, "t2_limit": limits.t2, "q_limit": limits.q, "alpha": alpha}
-
-
-def _first_q(model: Model, source: Source, options: Options) -> Array:
-    """Read as many rows as the limit on Q asks for, which is usually none."""
-    found = np.zeros(0)
-    if model.tail is None and source.description.rereadable:
-        for results, _ in distance_blocks(model, source, options):
-            if len(found := np.append(found, Distances.of(results).q)) >= SHAPING_ROWS:
-                break
-    return found

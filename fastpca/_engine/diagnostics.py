@@ -17,7 +17,7 @@ from fastpca._engine.likelihood import scoring_runner
 from fastpca._engine.reader import RowMap
 from fastpca._io.base import Labelled, Source
 
-SHAPING_ROWS = 10_000
+_SHAPING_ROWS = 10_000
 """The first rows, which show how Q spreads if the model does not know."""
 _FEWEST_SHAPING_ROWS = 30
 
@@ -44,7 +44,7 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, model: Model, alpha: float, q: Array) -> "Limits":
         """Each is passed by a share `alpha` of new rows that are like the fitted ones."""
-        return cls(_t2_limit(model, alpha), _q_limit(model, alpha, q[:SHAPING_ROWS]))
+        return cls(_t2_limit(model, alpha), _q_limit(model, alpha, q[:_SHAPING_ROWS]))
 
     def passed(self, rows: Distances) -> Array:
         return (rows.t2 > self.t2) | (rows.q > self.q)
@@ -65,6 +65,16 @@ def distance_blocks(
     """Yield what `Distances.of` takes, in order, with the input's labels."""
     held += source.description.label_bytes
     return scoring_runner(model, source, options, held).stream(_rowmap(model))
+
+
+def first_q(model: Model, source: Source, options: Options) -> Array:
+    """Read as many rows as the limit on Q asks for, which is usually none."""
+    found = np.zeros(0)
+    if model.tail is None and source.description.rereadable:
+        for results, _ in distance_blocks(model, source, options):
+            if len(found := np.append(found, Distances.of(results).q)) >= _SHAPING_ROWS:
+                break
+    return found
 
 
 def _rowmap(model: Model) -> RowMap:

@@ -1,6 +1,7 @@
 """Scores and named columns, read into host memory to be drawn or clustered."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from zlib import crc32
 
@@ -10,7 +11,7 @@ from scipy import sparse
 from fastpca._core.model import Model
 from fastpca._core.options import Options
 from fastpca._core.types import Array, Values
-from fastpca._engine.transform import Projection
+from fastpca._engine.transform import Projection, prepared
 from fastpca._io import scan
 from fastpca._io.base import Source
 from fastpca._io.errors import listing
@@ -34,9 +35,15 @@ def open_twice(data: object, who: str) -> Source:
     return source
 
 
-def read_scores(model: Model, source: Source, options: Options) -> Array:
-    """Return every row's scores, NaN for a row that is dropped."""
-    scores = Projection(model, source, options).result()
+def leading_scores(model: Model, source: Source, options: Options, count: int) -> Projection:
+    """Project onto the first components. All of them still fill the gaps."""
+    source, options = prepared(model, source, options)
+    return Projection(replace(model.leading(count), preprocess=None), source, options)
+
+
+def read_scores(model: Model, source: Source, options: Options, count: int | None = None) -> Array:
+    """Return every row's first `count` scores, NaN for a row that is dropped."""
+    scores = leading_scores(model, source, options, count or model.count).result()
     return to_host(scores.compute() if hasattr(scores, "compute") else scores)
 
 

@@ -15,6 +15,9 @@ from fastpca._core.types import Array
 from fastpca.plot._style import GREY, INK, PALETTE, below, breadth, literal, shortened
 
 GAPS = frozenset({"", "None", "nan", "NaN", "NA", "N/A", "<NA>", "NaT", "null"})
+MARKERS = ("o", "^", "s", "D")
+"""Each time that the colours run out, the next of these takes over."""
+_MOST_GROUPS = len(MARKERS) * len(PALETTE)
 
 
 class Groups(NamedTuple):
@@ -24,6 +27,29 @@ class Groups(NamedTuple):
     title: str | None = None
     core: Array | None = None
     """For clusters: the core points. Border points are drawn as rings, and noise as crosses."""
+    own: int = 0
+    """How many of the first names are single groups. The others stand for all that is left."""
+
+    def marker_numbers(self) -> Array:
+        numbers = np.arange(len(self.names))
+        return np.where(numbers < self.own, numbers // len(PALETTE), 0)
+
+    def by_color_alone(self) -> "Groups":
+        """Keep as many groups apart, the largest, as a picture with no markers can."""
+        if self.own <= len(PALETTE):
+            return self
+        sizes = np.bincount(self.codes, minlength=len(self.names))[: self.own]
+        kept = np.sort(np.argsort(-sizes, kind="stable")[: len(PALETTE)])
+        recoded = np.full(len(self.names), len(kept))
+        recoded[kept] = np.arange(len(kept))
+        names, colors = [*(self.names[code] for code in kept), "(other)"], [*PALETTE, GREY]
+        if self.core is not None:
+            recoded[-1], names, colors = (
+                len(names),
+                [*names, self.names[-1]],
+                [*colors, self.colors[-1]],
+            )
+        return Groups(recoded[self.codes], names, colors, self.title, self.core, len(kept))
 
     def rgba(self, rows: Array) -> Array:
         return to_rgba_array(list(self.colors))[self.codes[rows]]
@@ -37,6 +63,10 @@ class Shades(NamedTuple):
     def rgba(self, rows: Array) -> Array:
         values = self.values[rows]
         return np.where(np.isnan(values)[:, None], to_rgba_array(GREY), self.scale.to_rgba(values))
+
+
+def is_name(cell: object) -> bool:
+    return str(cell) == "NA" or str(cell) not in GAPS  # NA is a country, too.
 
 
 def coloring(values: Array, title: str | None) -> Groups | Shades:
@@ -60,27 +90,31 @@ def coloring(values: Array, title: str | None) -> Groups | Shades:
     texts = np.array([str(name).removesuffix(".0" * numeric) for name in names], object)
     gap = np.array([text in GAPS for text in texts])
     commonest = np.argsort(-np.bincount(codes), kind="stable")
-    kept = commonest[~gap[commonest]][: len(PALETTE)]
+    kept = commonest[~gap[commonest]][:_MOST_GROUPS]
     kept = kept[np.argsort((texts if numbers is None else numbers)[kept])]
     recoded = np.full(len(names), len(kept))
     recoded[kept] = np.arange(len(kept))
     rest = ["other"] * int(len(kept) < (~gap).sum()) + ["missing"] * int(gap.any())
     shown = [*texts[kept], *([f"({' or '.join(rest)})"] if rest else [])]
-    return Groups(recoded[codes], shown, [*PALETTE[: len(kept)], GREY], title)
+    return Groups(recoded[codes], shown, [*_cycled(len(kept)), GREY], title, own=len(kept))
 
 
 def cluster_coloring(labels: Array, core: Array) -> Groups:
     """Give the largest clusters a colour each, and the last colour to noise."""
     sizes = np.bincount(labels[labels >= 0])
-    count = min(len(sizes), len(PALETTE) // 2 if len(sizes) > len(PALETTE) else len(sizes))
+    count = len(PALETTE) // 2 if len(sizes) > 2 * len(PALETTE) else len(sizes)
     names = [f"Cluster {label} ({size:,})" for label, size in enumerate(sizes[:count])]
-    colors = list(PALETTE[:count])
+    colors = _cycled(count)
     if count < len(sizes):
         names.append(f"{len(sizes) - count:,} more ({sizes[count:].sum():,})")
         colors.append(PALETTE[10])
     codes = np.where(labels < 0, len(names), np.minimum(labels, count))
     names.append(f"Noise ({np.count_nonzero(labels == -1):,})")
-    return Groups(codes, names, [*colors, "#6b727a"], core=core)
+    return Groups(codes, names, [*colors, "#6b727a"], core=core, own=count)
+
+
+def _cycled(count: int) -> list[str]:
+    return list(PALETTE * len(MARKERS))[:count]
 
 
 def draw_key(ax: Axes, colors: Groups | Shades, *, markers: bool) -> None:
@@ -89,7 +123,10 @@ def draw_key(ax: Axes, colors: Groups | Shades, *, markers: bool) -> None:
         literal(color_bar(ax, colors.scale).yaxis.label, colors.title or "", 40)
         return
     entries: list[tuple[str, dict[str, Any]]] = [
-        (name, {"color": color}) for name, color in zip(colors.names, colors.colors, strict=False)
+        (name, {"color": color, "marker": MARKERS[number]})
+        for name, color, number in zip(
+            colors.names, colors.colors, colors.marker_numbers(), strict=False
+        )
     ]
     if markers and colors.core is not None:
         entries[-1][1]["marker"] = "x"

@@ -6,6 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 from matplotlib.ticker import Formatter, MaxNLocator, PercentFormatter
 
+from fastpca._core.model import Model
+from fastpca._core.types import Array
 from fastpca.plot._fitted import (
     Fitted,
     column_name,
@@ -131,17 +133,22 @@ def loadings(pca: Fitted, pc: int = 1, *, top: int = 15, ax: Axes | None = None)
     """
     model = model_of(pca)
     (index,) = positions(model, [pc])
-    values = loadings_of(model, index)
+    ax = draw_bars(ax, model, loadings_of(model, index), top)
+    ax.set_xlabel(f"Loading on {title(model, index)}")
+    return ax
+
+
+def draw_bars(ax: Axes | None, model: Model, values: Array, top: int) -> Axes:
+    """Draw a named bar for each of the columns with the largest values."""
     shown = largest(np.abs(values), top)
     shown = shown[np.argsort(values[shown], kind="stable")]
-    ax = axes(ax, (6.4, 1 + 0.28 * len(shown)))
+    ax = axes(ax, (6.4, 1.2 + 0.28 * len(shown)))
     rows, names = np.arange(len(shown)), [column_name(model, column) for column in shown]
     ax.barh(rows, values[shown], 0.7, color=np.where(values[shown] >= 0, BLUE, ORANGE))
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_yticks(rows, [shortened(name) for name in names])
     for text, name in zip(ax.get_yticklabels(), names, strict=True):
         literal(text, name)
-    ax.set_xlabel(f"Loading on {title(model, index)}")
     ax.locator_params(axis="x", nbins="auto")
     # A shared exponent would be written across the label of these narrow axes.
     ax.xaxis.set_major_formatter(lambda x, _: Formatter.fix_minus(f"{x:.4g}".replace("e+", "e")))

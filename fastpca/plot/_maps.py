@@ -17,8 +17,17 @@ from fastpca._engine.rows import open_twice, read_column, read_scores
 from fastpca._io import scan
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
-from fastpca.plot._colors import GAPS, Groups, Shades, cluster_coloring, coloring, draw_key
+from fastpca.plot._colors import (
+    MARKERS,
+    Groups,
+    Shades,
+    cluster_coloring,
+    coloring,
+    draw_key,
+    is_name,
+)
 from fastpca.plot._density import draw_density
+from fastpca.plot._ellipses import draw_ellipses
 from fastpca.plot._fitted import (
     column_name,
     largest,
@@ -28,7 +37,7 @@ from fastpca.plot._fitted import (
     title,
 )
 from fastpca.plot._labels import Labels
-from fastpca.plot._style import BLUE, FAINT, INK, axes, tidy
+from fastpca.plot._style import BLUE, FAINT, GREY, INK, axes, tidy
 from fastpca.plot._turns import drawing
 
 if TYPE_CHECKING:
@@ -50,6 +59,7 @@ def scores(
     color: PerRow = None,
     labels: PerRow = None,
     density: bool | None = None,
+    ellipses: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Map the rows of X by their scores.
@@ -67,6 +77,8 @@ def scores(
         overlap: where there is no room, the outermost rows keep theirs.
     density : bool, optional
         Draw an image of the density in place of points. The default from 20,000 rows on, in 2-D.
+    ellipses : bool
+        Draw around each group of `color` the ellipse that would hold 95% of it, were it normal.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -86,7 +98,9 @@ def scores(
     model = model_of(pca)
     shown = _shown(model, pcs)
     points, colors, names = _read(pca, X, shown, color, labels)
-    return draw_map(model, shown, points, colors=colors, names=names, density=density, ax=ax)
+    return draw_map(
+        model, shown, points, colors=colors, names=names, density=density, ellipses=ellipses, ax=ax
+    )
 
 
 def biplot(
@@ -98,11 +112,13 @@ def biplot(
     color: PerRow = None,
     labels: PerRow = None,
     density: bool | None = None,
+    ellipses: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
     """Map the rows as `scores` does, with an arrow for each of the `top` largest loadings.
 
-    All arrows are stretched by one factor, to match the spread of the points.
+    All arrows are stretched by one factor, to match the spread of the points. The axes above
+    and to the right measure them.
 
     Parameters
     ----------
@@ -114,7 +130,7 @@ def biplot(
         The components on the axes, numbered from 1.
     top : int
         How many columns get an arrow.
-    color, labels, density : optional
+    color, labels, density, ellipses : optional
         As in `scores`.
     ax : Axes, optional
         Where to draw. By default, in a new figure.
@@ -137,7 +153,15 @@ def biplot(
         raise ValueError(f"A biplot shows two components, not {len(shown)}.")
     points, colors, names = _read(pca, X, shown, color, labels)
     return draw_map(
-        model, shown, points, colors=colors, names=names, density=density, arrows=top, ax=ax
+        model,
+        shown,
+        points,
+        colors=colors,
+        names=names,
+        density=density,
+        ellipses=ellipses,
+        arrows=top,
+        ax=ax,
     )
 
 
@@ -175,7 +199,7 @@ def clusters(
     model = clustering._saved.model
     shown, rows = _shown(model, pcs), len(clustering.labels)
     colors = cluster_coloring(clustering.labels, clustering.core)
-    names = _per_row(labels, "labels", clustering._source, rows)
+    names = per_row(labels, "labels", clustering._source, rows)
     return draw_map(
         model,
         shown,
@@ -196,6 +220,7 @@ def draw_map(
     colors: Groups | Shades | None = None,
     names: Array | None = None,
     density: bool | None = None,
+    ellipses: bool = False,
     arrows: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -205,8 +230,12 @@ def draw_map(
         raise ValueError("There is nothing to draw: every row has a gap.")
     if density and depth:
         raise ValueError("The density view shows two components, not three.")
+    if ellipses and (depth or isinstance(colors, Shades)):
+        raise ValueError("Ellipses need two components, and groups for color, not a scale.")
     if density is None and not depth:
         density = len(rows) > MOST_POINTS
+    if density and isinstance(colors, Groups):
+        colors = colors.by_color_alone()
     ax, remark = axes(ax, (6.4, 5.2), depth=depth), None
     if density:
         if outside := draw_density(ax, points, colors) - (len(points) - len(rows)):
@@ -217,6 +246,8 @@ def draw_map(
         if density is None and len(rows) > MOST_POINTS:
             drawn, remark = drawn[:MOST_POINTS], f"{MOST_POINTS:,} of {len(rows):,} rows"
         _draw_points(ax, points, drawn, colors, faded=arrows is not None)
+    if ellipses and not isinstance(colors, Shades):
+        draw_ellipses(ax, points, colors)
     if remark:
         ax.annotate(remark, (0.99, 0.01), xycoords="axes fraction", ha="right", size="x-small")
     if colors is not None:
@@ -238,7 +269,7 @@ def draw_map(
 
 
 def _first_named(rows: Array, names: Array) -> list[int]:
-    named = (row for row in rows if str(names[row]) not in GAPS - {"NA"})
+    named = (row for row in rows if is_name(names[row]))
     return list(islice(named, _MOST_LABELS))
 
 
@@ -253,15 +284,14 @@ def _read(
 ) -> tuple[Array, Groups | Shades | None, Array | None]:
     named = isinstance(color, str) or isinstance(labels, str)
     source = open_twice(X, "Naming a column") if named else scan(X)
-    model = model_of(pca).truncate(max(shown) + 1)
-    points = read_scores(model, source, pca._options())[:, shown]
-    values = _per_row(color, "color", source, len(points))
+    points = read_scores(model_of(pca), source, pca._options(), max(shown) + 1)[:, shown]
+    values = per_row(color, "color", source, len(points))
     name = color if isinstance(color, str) else getattr(color, "name", None)
     colors = None if values is None else coloring(values, None if name is None else str(name))
-    return points, colors, _per_row(labels, "labels", source, len(points))
+    return points, colors, per_row(labels, "labels", source, len(points))
 
 
-def _per_row(given: PerRow, argument: str, source: Source, rows: int) -> Array | None:
+def per_row(given: PerRow, argument: str, source: Source, rows: int) -> Array | None:
     if given is None:
         return None
     if isinstance(given, str):
@@ -284,14 +314,21 @@ def _draw_points(
     style["alpha"] = 0.5 if faded or len(rows) > 5000 else 0.85
     if ax.name == "3d":
         style["depthshade"] = False
-    filled = np.ones(len(rows), bool)
+    filled, numbers = np.ones(len(rows), bool), np.zeros(len(rows), int)
+    if isinstance(colors, Groups):
+        numbers = colors.marker_numbers()[colors.codes[rows]]
+
+    def scatter(marked: Array, tinted: str, **more: Any) -> None:
+        for number in np.union1d(numbers[marked], [0]):
+            these = marked & (numbers == number)
+            more |= {tinted: tints[these], "marker": MARKERS[number]}
+            ax.scatter(*points[rows[these]].T, **more, **style)
+
     if isinstance(colors, Groups) and colors.core is not None:
         filled, noise = colors.core[rows], colors.codes[rows] == len(colors.names) - 1
-        border = ~filled & ~noise
-        ax.scatter(*points[rows[border]].T, fc="white", ec=tints[border], lw=1, zorder=2, **style)
+        scatter(~filled & ~noise, "ec", fc="white", lw=1, zorder=2)
         ax.scatter(*points[rows[noise]].T, color=colors.colors[-1], marker="x", lw=1, **style)
-    style.update(c=tints[filled], linewidths=0)
-    ax.scatter(*points[rows[filled]].T, **style)
+    scatter(filled, "c", linewidths=0)
 
 
 def _draw_arrows(
@@ -301,8 +338,13 @@ def _draw_arrows(
     columns = largest(np.hypot(*tips.T), top)
     tips, room = tips[columns], 0.8 * np.quantile(np.abs(points), 0.999, axis=0)
     usable = (room > 1e-6 * room.max()) & tips.any(axis=0)
-    if usable.any():
-        tips = tips * (room[usable] / np.abs(tips).max(axis=0)[usable]).min()
+    stretch = (room[usable] / np.abs(tips).max(axis=0)[usable]).min() if usable.any() else 1
+    tips, ways = tips * stretch, (lambda place: place / stretch, lambda loading: loading * stretch)
+    scales = ax.secondary_xaxis("top", functions=ways), ax.secondary_yaxis("right", functions=ways)
+    for scale, axis, index in zip(scales, (scales[0].xaxis, scales[1].yaxis), shown, strict=True):
+        axis.set_label_text(f"Arrows: loading on PC{index + 1}", size="small")
+        scale.spines[:].set_color(GREY)
+        scale.tick_params(color=GREY, labelsize="small")
     style: dict[str, Any] = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}
     style["path_effects"] = [withStroke(linewidth=2.2, foreground="white", alpha=0.7)]
     for tip in tips:

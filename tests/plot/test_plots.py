@@ -79,7 +79,7 @@ def test_map_puts_each_row_at_its_scores_in_its_colour(pca):
 def test_kinds_of_colour(pca):
     assert legend(plot.scores(pca, X, color=[10, 9, np.nan] * 40)) == ["9", "10", "(missing)"]
     assert legend(plot.scores(pca, X, color=["b", None, 3] * 40)) == ["3", "b", "(missing)"]
-    assert legend(plot.scores(pca, X, color=[f"g{i}" for i in range(120)]))[16:] == ["(other)"]
+    assert legend(plot.scores(pca, X, color=[f"g{i}" for i in range(120)]))[64:] == ["(other)"]
     heights = pd.Series(np.r_[np.nan, np.inf, 2:120], name="$height$")
     bar = drawn(plot.scores(pca, X, color=heights)).figure.axes[1]
     assert (bar.get_ylabel(), bar.get_ylim()) == ("$height$", (2, 119))
@@ -140,6 +140,85 @@ def test_loadings_and_arrows(pca):
     tips = {text.get_text(): text.xy for text in visible(plot.biplot(pca, X))}
     stretch = np.array([tips[f"column {i}"] for i in range(6)]) / loadings[:, :2]
     np.testing.assert_allclose(stretch, abs(stretch[0, 0]))
+
+
+def test_the_arrows_have_a_scale(pca):
+    ax = plot.biplot(pca, X, top=1)
+    (name,) = visible(ax)
+    loadings = TRUTH.components[:2, int(name.get_text()[-1])] * np.sqrt(TRUTH.variances[:2])
+    top, right = ax.child_axes
+    read = [
+        np.interp(name.xy[0], ax.get_xlim(), top.get_xlim()),
+        np.interp(name.xy[1], ax.get_ylim(), right.get_ylim()),
+    ]
+    np.testing.assert_allclose(read, loadings)
+
+
+def test_correlations_and_contributions(pca):
+    truth = np.corrcoef(X.T, SCORES[:, 2:4].T)[:6, 6:]
+    ax = plot.correlations(pca, pcs=(3, 4), top=4)
+    tips = {int(text.get_text()[-1]): text.xy for text in visible(ax)}
+    assert set(tips) == set(np.argsort(-np.hypot(*truth.T))[:4])
+    np.testing.assert_allclose(list(tips.values()), truth[list(tips)])
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), np.delete(truth, list(tips), 0))
+    widths = [bar.get_width() for bar in plot.contributions(pca, 2).patches]
+    np.testing.assert_allclose(widths, np.sort(100 * TRUTH.components[1] ** 2))
+
+
+def test_each_ellipse_holds_95_percent_of_its_group(pca):
+    rows = np.vstack([decaying(4000, 6), 2 * decaying(4000, 6, seed=1), X[:2]])
+    groups, points = np.repeat(["a", "b", "too few"], [4000, 4000, 2]), pca.transform(rows)[:, :2]
+    ax = plot.scores(pca, rows, color=groups, ellipses=True)
+    for ellipse, name in zip(ax.patches, "ab", strict=True):
+        on_unit_circle = ellipse.get_patch_transform().inverted().transform(points[groups == name])
+        assert np.mean(np.hypot(*on_unit_circle.T) < 1) == pytest.approx(0.95, abs=0.01)
+
+
+def test_no_two_groups_look_alike(pca):
+    groups = np.array([f"g{i % 40:02}" for i in range(120)])
+    ax = plot.scores(pca, X, color=groups)
+    keys = [(key.get_color(), key.get_marker()) for key in ax.get_legend().legend_handles]
+    assert len(set(keys)) == len(legend(ax)) == 40
+    for dots, marker in zip(ax.collections, "o^s", strict=True):
+        for point, color in zip(dots.get_offsets(), dots.get_facecolors(), strict=True):
+            name = groups[np.abs(SCORES[:, :2] - point).sum(axis=1).argmin()]
+            assert keys[legend(ax).index(name)] == (matplotlib.colors.to_hex(color), marker)
+    assert legend(plot.scores(pca, X, color=groups, density=True))[16:] == ["(other)"]
+
+
+@pytest.mark.parametrize("rows", [120, 30_000])
+def test_outliers_are_named(pca, rows):
+    new, small = decaying(rows, 6), pca.truncate(2)
+    new[77] += 1000 * TRUTH.components[4]
+    ax, found = (
+        plot.outliers(small, new, labels=[f"$n{i}" for i in range(rows)]),
+        small.diagnose(new),
+    )
+    assert (visible(ax)[0].get_text(), *visible(ax)[0].xy) == ("$n77", found.t2[77], found.q[77])
+    assert (ax.lines[0].get_xdata()[0], ax.lines[1].get_ydata()[0]) == (
+        found.t2_limit,
+        found.q_limit,
+    )
+    assert set(ax.collections[1].get_offsets()[:, 1]) <= set(found.q[found.outliers])
+    assert set(ax.collections[0].get_offsets()[:, 1]) <= set(found.q[~found.outliers])
+
+
+def test_k_distances():
+    found = fastpca.cluster(X, eps=0.25, min_samples=4)
+    curve, eps = drawn(plot.k_distances(found)).lines
+    distances = np.linalg.norm(SCORES[:, None, :2] - SCORES[:, :2], axis=2)
+    np.testing.assert_allclose(curve.get_ydata(), np.sort(np.sort(distances)[:, 3]))
+    assert (curve.get_ydata() <= eps.get_ydata()[0]).sum() == found.core.sum()
+
+
+def test_a_map_has_the_scores_of_transform_after_every_step():
+    rows = np.where(np.eye(120, 6), np.nan, X)
+    pca = PCA(3, preprocess="log1p", missing="iterative").fit(rows)
+    points = plot.scores(pca, rows).collections[0].get_offsets()
+    np.testing.assert_allclose(by_first_column(points), by_first_column(pca.transform(rows)[:, :2]))
+    pca = PCA(preprocess="log1p").fit(fastpca.scan(IMAGES))
+    for image in plot.reconstructions(pca, IMAGES, [19], count=1).images:
+        np.testing.assert_allclose(image.get_array() * 255, IMAGES[0], atol=1e-8)
 
 
 def test_names_stay_text():
@@ -217,6 +296,9 @@ def test_colour_files_and_mixed_sizes(tmp_path):
         (lambda pca: plot.scores(pca, X, color=[1, 2]), "each of the 120 rows"),
         (lambda pca: plot.scores(pca, X, pcs=(1, 2, 3), ax=pyplot.subplot()), "projection='3d'"),
         (lambda pca: plot.biplot(pca, X, pcs=(1, 2, 3)), "two components"),
+        (lambda pca: plot.scores(pca, X, color=X[:, 0], ellipses=True), "not a scale"),
+        (lambda pca: plot.correlations(pca, pcs=(1, 2, 3)), "two components"),
+        (lambda pca: plot.outliers(pca, X, alpha=5), "between 0 and 1"),
         (lambda pca: plot.eigenfaces(pca), "shape="),
         (lambda pca: plot.eigenfaces(pca, shape=(2, 2)), "6 columns"),
     ],

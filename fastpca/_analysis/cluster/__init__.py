@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastpca._analysis.cluster.dbscan import NOISE, dbscan, suggest_eps
+from fastpca._analysis.cluster.dbscan import NOISE, core_distances, dbscan, suggest_eps
 from fastpca._core.options import Options
 from fastpca._core.types import Array
 from fastpca._engine import fitting
@@ -127,6 +127,9 @@ class Clustering:
             names = self._saved.model.score_names
             write_blocks(path, self._blocks(), names=names, dtype=self.scores.dtype)
 
+    def _reach(self) -> Array:
+        return core_distances(self.scores[self.labels != DROPPED], self.min_samples)[0]
+
     def _blocks(self) -> Iterator[Labelled]:
         pa, start = require("pyarrow", "io"), 0
         height = max(1, _BLOCK_BYTES // self._source.description.row_bytes)
@@ -186,7 +189,7 @@ def cluster(
     ----------
     X : array, table, path, folder, glob or list of those
         Anything that `PCA.fit` takes, except an iterator.
-    n_components : int, float, "mle" or None
+    n_components : int, float, str or None
         As in `PCA`.
     eps : float, optional
         The distance, between scores, within which rows are neighbours. By default it is suggested

@@ -51,11 +51,11 @@ def dbscan(rows: Array, eps: float, min_samples: int) -> tuple[Array, Array]:
     return _by_size(labels[place]), core[place]
 
 
-def suggest_eps(rows: Array, min_samples: int) -> float:
-    """Return a distance past the knee of the sorted distances at which rows become core."""
+def core_distances(rows: Array, min_samples: int) -> tuple[Array, float]:
+    """Return the sorted distances at which rows become core, and the least between two points."""
     points, copies, place = _distinct(rows)
     if len(points) == 1:
-        return 1.0
+        return np.zeros(2), 0.0
     count, reach, gap = max(min_samples, 2), [], np.inf
     # The sample depends on the values alone, whatever the order of the rows.
     sample = points[np.sort(place)[:: -(-len(rows) // _SAMPLE)]]
@@ -64,7 +64,12 @@ def suggest_eps(rows: Array, min_samples: int) -> float:
         short = (copies[found].cumsum(axis=1)[:, :-1] < count).sum(axis=1)
         reach.append(distances[np.arange(len(found)), short])
         gap = min(gap, distances[:, 1].min())
-    curve = np.sort(np.concatenate(reach))
+    return np.sort(np.concatenate(reach)), gap
+
+
+def suggest_eps(rows: Array, min_samples: int) -> float:
+    """Return a distance past the knee of those."""
+    curve, gap = core_distances(rows, min_samples)
     # A few far outliers would put the knee at the very end.
     curve = curve[: max(2, int(0.995 * len(curve)))]
     knee = curve[(np.linspace(curve[0], curve[-1], len(curve)) - curve).argmax()]

@@ -63,7 +63,7 @@ def report(
         Anything that `PCA.fit` takes, except an iterator; or an array of images.
     path : path
         Where the page goes. Its name ends with .html.
-    n_components : int, float, "mle" or None
+    n_components : int, float, str or None
         The choice to mark. The page also shows the components after it.
     title : str, optional
         By default, the name of the input.
@@ -107,13 +107,15 @@ def write_report(
 
     source = open_twice(X, "report")
     _check(source, path, ask)
+    if options.rule in ("kaiser", "parallel"):  # The page also shows the components after those.
+        options = replace(options, n_components=fitting.fit(source, options).model.count)
     data, wanted = source.description, options.n_components
     try:
         fit = fitting.fit(source, replace(options, n_components=_with_context(options, data)))
     except MemoryLimitError:
         fit = fitting.fit(source, replace(options, n_components=wanted or _few(data)))
     model = fit.model
-    chosen = model if wanted == "mle" else wanted and model.truncate(wanted)
+    chosen = model if options.rule else wanted and model.truncate(wanted)
     clustering = None
     if ask.cluster or ask.eps is not None or ask.min_samples is not None:
         saved = Saved(chosen or model.truncate(min(2, model.count)), options, fit.plan)
@@ -163,7 +165,7 @@ def _with_context(options: Options, data: Description) -> float | str | None:
     """Return how many components to fit: a choice of k is judged by those that follow it."""
     wanted, side = options.n_components, _side(data)
     check_count(options, data.rows, data.width)
-    if wanted == "mle":
+    if options.rule or (wanted and options.missing == "iterative"):  # More would change the fill.
         return wanted
     if options.svd_solver in ("randomized", "arpack"):
         return wanted or _few(data)

@@ -15,14 +15,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastpca import plot
+from fastpca._analysis.cluster import counted
 from fastpca._analysis.report.findings import Findings
+from fastpca._analysis.report.outliers import survey
+from fastpca._core.model import Model
 from fastpca._core.options import parse_bytes
 from fastpca._core.types import Array
-from fastpca._engine.rows import read_column
-from fastpca._engine.transform import Projection
+from fastpca._engine.rows import leading_scores, read_column
 from fastpca._io import scan
-from fastpca.plot._colors import GAPS, cluster_coloring, coloring
+from fastpca.plot._colors import GAPS, Groups, cluster_coloring, coloring
 from fastpca.plot._images import can_show
+from fastpca.plot._limits import draw_outliers
 from fastpca.plot._maps import MOST_POINTS, draw_map
 from fastpca.plot._style import percent
 from fastpca.plot._turns import default_style
@@ -35,12 +38,14 @@ _ZOOM = 1.1
 _PHONE = 4.4
 _MOST_ROWS, _ROW_BYTES = 2_000_000, 200
 _MOST_NAMED_ROWS, _MOST_GROUPS = 1000, 12
-_MOST_ARROWS = 10
+_MOST_ARROWS, _MOST_CIRCLED = 10, 15
+_ALPHA = 0.05
 
 
 class Picture(NamedTuple):
     wide: str
-    phone: str
+    phone: str | None
+    """None for a picture that is narrow enough as it is."""
     caption: str
 
 
@@ -58,6 +63,15 @@ def figures(found: Findings, color: str | None, labels: str | None) -> dict[str,
     }
     if model.count > 1 and model.total_variance:
         pictures |= _maps(found, color, labels)
+    if model.total_variance:
+        pictures |= _outliers(found, labels)
+    if clusters := found.clustering:
+        pictures["k-distances"] = _picture(
+            partial(plot.k_distances, clusters),
+            "Rows below the line are core points. A good eps lies at the bend or just past it.",
+            (10.4, 3.8),
+            3.4,
+        )
     if model.image_shape and can_show(model.image_shape):
         return pictures | _images(found, model.image_shape)
     height = 0.9 + 0.27 * min(model.width, 12)
@@ -66,22 +80,72 @@ def figures(found: Findings, color: str | None, labels: str | None) -> dict[str,
         pictures[f"pc{pc}"] = _picture(
             draw, f"The largest loadings of PC{pc}.", (5.2, height), height
         )
+        pictures[f"contributions{pc}"] = _picture(
+            partial(plot.contributions, model, pc, top=12),
+            f"The columns that PC{pc} is most made of. All add up to 100%.",
+            (5, height + 0.3),
+        )
+    if model.count > 1 and model.total_variance:
+        for name, pcs in _planes(model, "circle").items():
+            pictures[name] = _picture(
+                partial(plot.correlations, model, pcs=pcs, top=_MOST_CIRCLED),
+                f"Each column's correlations with PC{pcs[0]} and PC{pcs[1]}. The nearer to the "
+                "circle, the better those two explain it."
+                + " Dots are the other columns."
+                * (model.width > _MOST_CIRCLED),
+                (5, 4.3),
+            )
     return pictures
 
 
+def _planes(model: Model, name: str) -> dict[str, tuple[int, int]]:
+    """Return the pairs of components to draw, by the names of their pictures."""
+    has_four = np.count_nonzero(model.variances > model.negligible) >= 4
+    return {name: (1, 2)} | ({f"{name}34": (3, 4)} if has_four else {})
+
+
+def _share_drawn(found: Findings) -> float:
+    most, limit = _MOST_ROWS, found.options.memory_limit
+    if limit is not None:
+        most = min(most, max(1000, parse_bytes(limit) // _ROW_BYTES))
+    return most / found.fit.rows_read
+
+
+def _as_fitted(found: Findings) -> Model:
+    """The page's model has titles for columns that have no names."""
+    return replace(found.fit.model, names=found.source.description.names)
+
+
+def _outliers(found: Findings, labels: str | None) -> dict[str, Picture]:
+    model = _as_fitted(found)
+    rank = int(np.count_nonzero(model.variances > model.negligible))
+    k = found.k or min(found.count_for(0.9) or model.count, rank - 1)
+    if not 0 < k < min(model.width, model.rows - 1):  # Nothing would lie off the components.
+        return {}
+    census = survey(model, k, found.source, found.options, _ALPHA)
+    labels = _name_column(found, any_size=True) if labels is None else labels
+    names = census.names(read_column(found.source, labels) if labels else None)
+    draw = partial(draw_outliers, census.points, census.limits, _ALPHA, names.__getitem__)
+    caption = (
+        f"With {counted(k, 'component')}, {census.outliers:,} of {model.rows:,} rows pass a limit. "
+        f"Each limit flags {_ALPHA:.0%} of ordinary rows by chance, so look at those far beyond."
+    )
+    if len(census.points) < model.rows:
+        caption += f" Drawn are the worst rows, and about {MOST_POINTS:,} picked at random."
+    return {"outliers": _picture(draw, caption, (10.4, 5.4), 4.4)}
+
+
 def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, Picture]:
-    model, rows = found.fit.model.truncate(2), found.fit.rows_read
-    most = _MOST_ROWS
-    if found.options.memory_limit is not None:
-        most = min(most, max(1000, parse_bytes(found.options.memory_limit) // _ROW_BYTES))
+    model, rows = found.fit.model, found.fit.rows_read
+    planes = _planes(model, "map")
 
     def sampled(blocks: Iterable[Array]) -> Array:
-        return np.concatenate(list(_thinned(blocks, most / rows)))
+        return np.concatenate(list(_thinned(blocks, _share_drawn(found))))
 
     color = _group_column(found) if color is None else color
     labels = _name_column(found) if labels is None else labels
-    as_fitted = replace(model, names=found.source.description.names)
-    points = sampled(b.values for b in Projection(as_fitted, found.source, found.options).blocks())
+    scores = leading_scores(_as_fitted(found), found.source, found.options, 2 * len(planes))
+    points = sampled(block.values for block in scores.blocks())
     colors = coloring(sampled(read_column(found.source, color)), color) if color else None
     names = sampled(read_column(found.source, labels)) if labels else None
 
@@ -89,16 +153,24 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
     if len(points) > MOST_POINTS:
         caption = "The colour shows where the rows crowd. Rows that lie close together are alike"
     caption += (
-        f" in the {percent(model.ratios.sum())} of the variance that these two components hold."
+        f" in the {percent(model.ratios[:2].sum())} of the variance that these two components hold."
     )
     if len(points) < rows:
         caption += f" Drawn from {len(points):,} of the {rows:,} rows, picked at random."
     if labels:
         caption += " Names are left out where there is no room."
-    draw = partial(draw_map, model, (0, 1), points)
-    pictures = {
-        "map": _picture(partial(draw, colors=colors, names=names), caption, (10.4, 6.4), 5.2)
-    }
+    if ellipses := isinstance(colors, Groups) and colors.own <= _MOST_GROUPS:
+        caption += " Each ellipse would hold 95% of its group, were that normal."
+    draw = partial(draw_map, model, (0, 1), points[:, :2])
+    marked = partial(draw_map, model, colors=colors, names=names, ellipses=ellipses)
+    pictures = {"map": _picture(partial(marked, (0, 1), points[:, :2]), caption, (10.4, 6.4), 5.2)}
+    if "map34" in planes:
+        pictures["map34"] = _picture(
+            partial(marked, (2, 3), points[:, 2:]),
+            f"The same rows on PC3 and PC4, which hold another {percent(model.ratios[2:4].sum())}.",
+            (10.4, 6),
+            5.2,
+        )
     if model.image_shape is None and (model.names or model.width <= 3 * _MOST_ARROWS):
         pictures["biplot"] = _picture(
             partial(draw, colors=colors, arrows=_MOST_ARROWS),
@@ -106,8 +178,8 @@ def _maps(found: Findings, color: str | None, labels: str | None) -> dict[str, P
             + f" among the {_MOST_ARROWS} strongest" * (model.width > _MOST_ARROWS)
             + ". Rows that lie further along an arrow tend to have more of that column, and "
             "columns whose arrows point the same way rise together.",
-            (10.4, 6),
-            5.2,
+            (10.4, 6.4),
+            5.4,
         )
     if clusters := found.clustering:
         colors = cluster_coloring(clusters.labels, clusters.core)
@@ -142,8 +214,8 @@ def _group_column(found: Findings) -> str | None:
     return None
 
 
-def _name_column(found: Findings) -> str | None:
-    if found.fit.rows_read > _MOST_NAMED_ROWS or found.fit.model.image_shape:
+def _name_column(found: Findings, *, any_size: bool = False) -> str | None:
+    if not any_size and (found.fit.rows_read > _MOST_NAMED_ROWS or found.fit.model.image_shape):
         return None
     for name, values in found.head_labels.items():
         words = [text for text in _distinct(values) if any(map(str.isalpha, text))]
@@ -184,9 +256,13 @@ def _images(found: Findings, shape: tuple[int, ...]) -> dict[str, Picture]:
 
 
 def _picture(
-    draw: Callable[..., object], caption: str, size: tuple[float, float], phone_height: float
+    draw: Callable[..., object],
+    caption: str,
+    size: tuple[float, float],
+    phone_height: float | None = None,
 ) -> Picture:
-    return Picture(_svg(draw, size), _svg(draw, (_PHONE, phone_height)), caption)
+    phone = None if phone_height is None else _svg(draw, (_PHONE, phone_height))
+    return Picture(_svg(draw, size), phone, caption)
 
 
 def _svg(draw: Callable[..., object], size: tuple[float, float]) -> str:
