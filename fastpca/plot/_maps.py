@@ -321,8 +321,8 @@ def _draw_points(
     def scatter(marked: Array, tinted: str, **more: Any) -> None:
         for number in np.union1d(numbers[marked], [0]):
             these = marked & (numbers == number)
-            more |= {tinted: tints[these], "marker": MARKERS[number]}
-            ax.scatter(*points[rows[these]].T, **more, **style)
+            look: dict[str, Any] = style | more | {tinted: tints[these], "marker": MARKERS[number]}
+            ax.scatter(*points[rows[these]].T, **look)
 
     if isinstance(colors, Groups) and colors.core is not None:
         filled, noise = colors.core[rows], colors.codes[rows] == len(colors.names) - 1
