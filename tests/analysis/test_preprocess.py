@@ -197,3 +197,13 @@ def test_a_cosine_archives_model_scales_rows_itself(written, run):
     for given in (path, "model.npz"):
         run(f"transform {given} rows.csv -o scores.npy")
         assert_allclose(np.load("scores.npy"), scores, atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "gram"])
+def test_under_cosine_a_zero_vector_is_a_gap(kind, solver):
+    options = {"metric": "cosine", "missing": "drop", "svd_solver": solver}
+    fastpca.compress(kind(X), "a.parquet", 3, **options)
+    archive = fastpca.open_archive("a.parquet")
+    assert_array_equal(archive.ids(), np.delete(np.arange(90), 7))
+    assert_matches(archive.model, oracle(normalize(np.delete(X, 7, 0))))
