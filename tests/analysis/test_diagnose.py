@@ -39,7 +39,7 @@ def test_the_definitions(options):
 
 
 @pytest.mark.parametrize(("width", "decay"), [(12, 0), (12, 1), (100, 0), (100, 0.8)])
-@pytest.mark.parametrize("solver", ["covariance_eigh", "full", "randomized"])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
 def test_false_alarms_come_at_alpha(width, decay, solver):
     pca = PCA(3, svd_solver=solver, backend="numpy").fit(clean(4000, width, decay, 1))
     new = clean(20_000, width, decay, 2)
@@ -58,6 +58,7 @@ def test_the_limits_belong_to_the_model():
         fastpca.load("model.npz"),
         PCA(6).fit(X).truncate(3),
         PCA().fit(X).truncate(3),
+        PCA(3, svd_solver="full").fit(X),
         grown,
     ):
         assert model.diagnose(100 * X[:1]).q_limit == pytest.approx(limit)
@@ -83,7 +84,7 @@ def test_rounding_is_no_outlier(dtype):
     assert not PCA(1).fit(np.ones((5, 3))).diagnose(np.ones((2, 3))).outliers.any()
 
 
-def test_every_kind_of_input(client, cupy):
+def test_every_kind_of_input(cupy):
     pca = PCA(3, preprocess="log1p").fit(X)
     expected = PCA(3).fit(np.log1p(X)).diagnose(np.log1p(X))
     for rows in (
