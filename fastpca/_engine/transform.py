@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import methodcaller
+from functools import partial
 
-import numpy as np
-
-from fastpca._backends.base import work_dtype
+from fastpca._backends.base import Kernels, Projector, work_dtype
 from fastpca._backends.loader import Kept
 from fastpca._core.inputs import FilePath
-from fastpca._core.model import Model, is_single
+from fastpca._core.model import Affine, Model
 from fastpca._core.options import Options
-from fastpca._core.types import Array, Dense
+from fastpca._core.types import Array, Dense, DType
 from fastpca._engine import runtime
+from fastpca._engine.edited import Edited, float_of
+from fastpca._engine.filling import Fill
+from fastpca._engine.preprocess import Step, preprocessed
 from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
 from fastpca._io import select
@@ -32,12 +33,22 @@ def map_runner(
     kept: Kept | None = None,
 ) -> Runner:
     """Plan a pass that multiplies rows by `count` vectors, while the caller holds `held` bytes."""
+    if options.missing == "iterative":  # `prepared` leaves none for a pass to fill.
+        raise ValueError("missing='iterative' is for PCA alone. Use missing='mean' or 'drop'.")
     resources = runtime.resources(options)
     source = source.within(resources.budget)
     data = replace(source.description, reader_bytes=source.description.reader_bytes + held)
     plan = plan_map(data, count, options, resources)
     spare = resources.budget - plan.peak_bytes
     return Runner(source, plan, options, means=means, kept=kept, spare=spare)
+
+
+def prepared(model: Model, source: Source, options: Options) -> tuple[Source, Options]:
+    """Return the rows as the model's components take them, and the options to read them with."""
+    source = preprocessed(matched(model.names, model.width, source), model.preprocess)
+    if options.missing == "iterative":
+        return Edited(source, Fill(model)), replace(options, missing="error")
+    return source, options
 
 
 class Projection:
@@ -52,11 +63,14 @@ class Projection:
         inverse: bool = False,
         kept: Kept | None = None,
     ) -> None:
-        source = _as_scores(model, source) if inverse else matched(model.names, model.width, source)
+        if not inverse:
+            source, options = prepared(model, source, options)
+        else:
+            source = _as_scores(model, source)
+            if options.missing != "error":
+                options = replace(options, missing="drop")  # Their NaN scores come back as NaN.
         self._model, self._inverse = model, inverse
         self.width = model.width if inverse else model.count
-        if inverse and options.missing != "error":
-            options = replace(options, missing="drop")  # Their NaN scores come back as NaN.
         self._runner = map_runner(source, options, self.width, means=model.mean, kept=kept)
         self.source, self.options, self.plan = (
             self._runner.source,
@@ -64,11 +78,11 @@ class Projection:
             self._runner.backend.plan,
         )
         data = self.source.description
-        self.dtype = np.dtype(np.float32 if is_single(data.dtype) else np.float64)
+        self.dtype = float_of(data.dtype)
         affine = (model.reconstruction if inverse else model.projection)(
             work_dtype(self.plan.products)
         )
-        prepare = methodcaller("projector", affine, self.dtype)
+        prepare = partial(_projector, affine, self.dtype, model.preprocess if inverse else None)
         self._map = RowMap(prepare, self.width, self.dtype, data.on_device)
 
     @property
@@ -104,6 +118,11 @@ class Projection:
         )
         blocks = self.blocks(held)
         return write_blocks(path, blocks, names=self.names, dtype=self.dtype, inputs=source.files)
+
+
+def _projector(affine: Affine, dtype: DType, undone: str | None, kernels: Kernels) -> Projector:
+    project = kernels.projector(affine, dtype)
+    return (lambda values, out: Step(undone).undo(project(values, out))) if undone else project
 
 
 def matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:
