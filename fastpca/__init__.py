@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from fastpca._backends import backends
     from fastpca._compression import Archive, Compression, compress, decompress, open_archive
     from fastpca._core.plan import Plan
+    from fastpca._estimators.diagnosis import Diagnosis
     from fastpca._estimators.pca import PCA, load
+    from fastpca._estimators.summary import Summary
     from fastpca._io import scan
 
 __version__ = "0.1.0"
@@ -21,7 +23,9 @@ __all__ = [
     "Archive",
     "Clustering",
     "Compression",
+    "Diagnosis",
     "Plan",
+    "Summary",
     "backends",
     "cluster",
     "compress",
@@ -38,7 +42,9 @@ _HOMES = {
     "Archive": "_compression",
     "Clustering": "_analysis.cluster",
     "Compression": "_compression",
+    "Diagnosis": "_estimators.diagnosis",
     "Plan": "_core.plan",
+    "Summary": "_estimators.summary",
     "backends": "_backends",
     "cluster": "_analysis.cluster",
     "compress": "_compression",

@@ -13,6 +13,7 @@ from fastpca._cli.bench import bench
 from fastpca._cli.cluster import cluster
 from fastpca._cli.compress import compress, decompress
 from fastpca._cli.demo import demo
+from fastpca._cli.diagnose import diagnose
 from fastpca._cli.fit import fit
 from fastpca._cli.info import info
 from fastpca._cli.report import report
@@ -53,6 +54,7 @@ def cli() -> None:
 
 for command in (fit, transform, inverse, compress, decompress, report, cluster, info, bench, demo):
     cli.add_command(command)
+cli.add_command(diagnose)
 
 
 def main() -> None:

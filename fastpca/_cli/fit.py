@@ -2,6 +2,7 @@ import json
 
 import click
 
+from fastpca._cli import messages
 from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
 from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
@@ -10,6 +11,7 @@ from fastpca._cli.reading import reading_options
 @click.command()
 @inputs_argument
 @click.option("-o", "--output", metavar="MODEL", help="Save the model, as .npz.")
+@click.option("--summary", "tables", metavar="FILE", help="Write its tables: .csv, .tsv or .xlsx.")
 @fitting_options
 @reading_options
 @click.option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it.")
@@ -18,6 +20,7 @@ from fastpca._cli.reading import reading_options
 def fit(
     inputs: tuple[str, ...],
     output: str | None,
+    tables: str | None,
     settings: Given,
     reading: Given,
     checkpoint: str | None,
@@ -38,6 +41,7 @@ def fit(
         plan = fitting.explain(source, options)
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
+    messages.check_fit_outputs(output, tables, source)
     if output is not None:  # Before the work, which a mistake here would waste.
         check_output(output, source.files)
         check_target(output)
@@ -47,5 +51,7 @@ def fit(
     notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")
     if output is not None:
         model_file.save(model_file.Saved(model, options, plan), output)
+    if tables is not None:
+        messages.save_summary(model, tables)
     click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))
     result.discard_checkpoints()

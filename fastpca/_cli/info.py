@@ -37,7 +37,8 @@ def _describe_model(path: str, as_json: bool) -> str:
 
     archive = open_if_archive(path)
     model, options, plan, moments = archive.saved if archive else model_file.load(path)
-    settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
+    shown = ("center", "scale", "whiten", "missing", *["preprocess"] * bool(options.preprocess))
+    settings = {name: getattr(options, name) for name in shown}
     if as_json:
         return json.dumps(
             summary(model, plan) | settings | (archive_facts(archive) if archive else {})

@@ -87,7 +87,8 @@ class Archive:
         """The model that gave the codes."""
         from fastpca._estimators.pca import PCA
 
-        return PCA._from_saved(self._reader.saved)
+        saved = self._reader.saved
+        return PCA._from_saved(saved.of_unit_rows() if self._reader.normalised else saved)
 
     def ids(self) -> Array:
         """Return each stored row's position in the input, from 0.
@@ -253,7 +254,7 @@ class Archive:
             X = np.asarray(X)[None]
         source, fitted = self._reader.prepared(open_source(X)), self._reader.saved.options
         # A vector of NaN would find arbitrary neighbours, so gaps are filled or refused.
-        missing = "mean" if fitted.missing == "mean" else "error"
+        missing = "error" if fitted.missing == "drop" else fitted.missing
         options = Options(missing=missing, precision=fitted.precision)
         return (block.values for block in Projection(model, source, options).blocks())
 

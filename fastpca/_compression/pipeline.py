@@ -23,7 +23,7 @@ from fastpca._core.errors import MemoryLimitError
 from fastpca._core.model import Model
 from fastpca._core.options import Options, format_bytes
 from fastpca._engine import fitting, runtime
-from fastpca._engine.transform import Projection
+from fastpca._engine.transform import Projection, prepared
 from fastpca._io import open_source
 from fastpca._io.base import Source
 from fastpca._io.sinks import WRITERS, check_output
@@ -106,7 +106,7 @@ def compress_source(
     dtype, metric, target = coding
     _check_files(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
-    fitted = UnitRows(source) if cosine else source
+    fitted = UnitRows(source, missing=options.missing) if cosine else source
     fit = fitting.fit(fitted, options)
     report(fit)
     model, plan = fit.model, fit.plan
@@ -115,7 +115,8 @@ def compress_source(
 
     recall: Recall | None = None
     if metric:
-        meter = Meter(fitted, model, options, metric=metric, dtype=dtype, budget=budget)
+        seen, reading = prepared(model, fitted, options)
+        meter = Meter(seen, model, reading, metric=metric, dtype=dtype, budget=budget)
         if target:
             count, recall = meter.least_count(target)
             model, options = model.truncate(count), replace(options, n_components=count)
@@ -125,7 +126,7 @@ def compress_source(
     _release_memory(options)
 
     writer = ArchiveWriter(Saved(model, options, plan), dtype, metric)
-    rows = UnitRows(source, keep_norms=True) if cosine else source
+    rows = UnitRows(source, keep_norms=True, missing=options.missing) if cosine else source
     output_bytes = _write(writer, rows, path, budget=budget, recall=recall)
     outcome = Compression(
         n_samples=model.rows,
@@ -200,6 +201,8 @@ def _check_request(options: Options, coding: Coding) -> None:
         raise ValueError(f"dtype must be one of {', '.join(map(repr, DTYPES))}. Got {dtype!r}.")
     if metric is not None and metric not in METRICS:
         raise ValueError(f"metric must be one of {', '.join(map(repr, METRICS))}. Got {metric!r}.")
+    if metric == "cosine" and options.preprocess not in (None, "unit"):
+        raise ValueError("The metric cosine scales rows itself. Leave out preprocess, or use l2.")
     if target is None:
         return
     if not (isinstance(target, Real) and 0 < float(target) <= 1):

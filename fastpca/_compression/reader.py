@@ -16,6 +16,7 @@ from fastpca._core.errors import MemoryLimitError
 from fastpca._core.options import Options, format_bytes
 from fastpca._core.types import Array
 from fastpca._engine import runtime
+from fastpca._engine.preprocess import Step
 from fastpca._engine.transform import matched
 from fastpca._io.arrow import pa
 from fastpca._io.base import Labelled, Source
@@ -99,6 +100,8 @@ class ArchiveReader:
         for batch, labels in self._labelled(options, held):
             rows = self.scores(batch) @ matrix
             rows += center
+            if step := self.saved.model.preprocess:
+                Step(step).undo(rows)
             if self.normalised:
                 rows *= batch["norm"].to_numpy()[:, None]
             yield Labelled(self.in_range(rows), labels)

@@ -131,6 +131,6 @@ class Solver(ABC):
             return "it reads the data more than once, and an iterator can be read only once"
         if self.by_columns and not data.has_panels:
             return "it reads by columns, and this input is read by rows"
-        if self.iterative and options.n_components == "mle":
-            return "'mle' needs every variance"
+        if self.iterative and options.rule:
+            return f"{options.rule!r} needs every variance"
         return None

@@ -1,7 +1,7 @@
 """Users' text, made safe for a terminal and for a notebook."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from html import escape
 
 # Controls, the halves of a name that is not valid Unicode, and marks that reorder what follows.
@@ -18,7 +18,7 @@ def printable_lines(message: object) -> str:
     return "\n".join(map(printable, str(message).split("\n")))
 
 
-def html_table(caption: str, rows: Iterable[tuple[str, object]]) -> str:
+def html_table(caption: str, rows: Iterable[Sequence[object]]) -> str:
     """Return named values as a table for a notebook."""
 
     def cell(tag: str, value: object) -> str:
@@ -26,5 +26,6 @@ def html_table(caption: str, rows: Iterable[tuple[str, object]]) -> str:
         text = escape(printable(value)).replace("$", "<span>$</span>")
         return f'<{tag} style="text-align: left">{text}</{tag}>'
 
-    body = "".join(f"<tr>{cell('th', name)}{cell('td', value)}</tr>" for name, value in rows)
+    cells = ([cell("th", name), *(cell("td", value) for value in rest)] for name, *rest in rows)
+    body = "".join(f"<tr>{''.join(row)}</tr>" for row in cells)
     return f"<table>{cell('caption', caption)}{body}</table>"

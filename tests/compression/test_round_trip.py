@@ -86,8 +86,7 @@ def test_cosine_restores_the_original_lengths():
     outcome = compress(X, "a.parquet", dtype="float32", metric="cosine")
     np.testing.assert_allclose(decompress("a.parquet"), X, atol=2e-6)
     assert outcome.reconstruction_error < 1e-12
-    with pytest.warns(UserWarning, match="rows of length 1"):
-        pca = fastpca.load("a.parquet")
+    pca = fastpca.load("a.parquet")
     np.testing.assert_allclose(pca.mean_, unit(X).mean(axis=0), atol=1e-7)
 
 

@@ -37,6 +37,8 @@ CONTENTS = {
         **_picked(arrays, "ndarray empty zeros ones asarray concatenate from_dlpack"),
         **{name: arrays.elementwise(getattr(np, name)) for name in ("add", "where")},
         **{name: arrays.elementwise(getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
+        **{name: arrays.elementwise(getattr(np, name)) for name in ("log1p", "expm1", "arange")},
+        **{name: arrays.elementwise(getattr(np, name)) for name in ("searchsorted", "bincount")},
         "RawKernel": RawKernel,
         "get_default_memory_pool": machine.MemoryPool,
     },

@@ -85,6 +85,7 @@ class ndarray:
         for name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides", "flags")
     )
     any, all, sum, mean, min, max = map(_reduction, ("any", "all", "sum", "mean", "min", "max"))
+    argmax, __gt__ = _reduction("argmax"), elementwise(np.greater)
     __invert__, __matmul__ = map(elementwise, (np.invert, np.matmul))
     __add__, __sub__, __mul__, __truediv__ = map(elementwise, _ARITHMETIC)
     __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, _ARITHMETIC)
