@@ -74,19 +74,19 @@ class Model:
         in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
         single = is_single(data.dtype) and in_range and not double
         return cls(
-            mean,
-            np.where(columns.variance > 0, columns.scale, 1),
-            components.astype(np.float32 if single else np.float64, order="C", copy=False),
-            variances,
-            negligible,
-            total,
-            moments.rows,
-            moments.weight,
-            columns.centered,
-            bool(whiten),
-            spectrum.residuals,
-            data.names,
-            data.image_shape,
+            mean=mean,
+            scale=np.where(columns.variance > 0, columns.scale, 1),
+            components=components.astype(np.float32 if single else float, order="C", copy=False),
+            variances=variances,
+            negligible=negligible,
+            total_variance=total,
+            rows=moments.rows,
+            weight=moments.weight,
+            centered=columns.centered,
+            whiten=bool(whiten),
+            residuals=spectrum.residuals,
+            names=data.names,
+            image_shape=data.image_shape,
             column_variances=columns.variance,
         )
 

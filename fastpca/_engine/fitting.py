@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastpca._backends.algebra import HOST
 from fastpca._backends.loader import Kept
 from fastpca._backends.threads import serial_blas
 from fastpca._core.columns import Columns
@@ -18,7 +19,6 @@ from fastpca._core.moments import Moments
 from fastpca._core.options import Options
 from fastpca._core.plan import Plan
 from fastpca._core.spectrum import Spectrum
-from fastpca._core.tail import tail_of
 from fastpca._core.types import Array
 from fastpca._engine import refilling, runtime
 from fastpca._engine.centered import CenteredMatrix
@@ -30,6 +30,7 @@ from fastpca._io.sinks import check_output
 from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit
 from fastpca._planner.precision import shortfall
 from fastpca._solvers import SOLVERS
+from fastpca._solvers.tail import tail_of
 
 
 class Fit(NamedTuple):
@@ -119,7 +120,7 @@ def _fit_resolving(
             break
         plan = better
     assert spectrum is not None
-    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix.rows_read)
+    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix)
     return done._replace(checkpoints=tuple(checkpoints))
 
 
@@ -151,7 +152,7 @@ def fit_moments(moments: Moments, plan: Plan, data: Description, options: Option
         options = replace(options, n_components=min(options.count, rows))
     solver = next(solver for solver in SOLVERS.values() if solver.form == moments.form)
     spectrum = solver.from_moments(Columns.of(moments, options, data.dtype), options, plan.products)
-    return _finish(spectrum, plan, data, options, moments.rows)
+    return _finish(spectrum, plan, data, options)
 
 
 def takes_one_pass(svd_solver: str) -> bool:
@@ -197,12 +198,21 @@ def _check_resumable(
 
 
 def _finish(
-    spectrum: Spectrum, plan: Plan, data: Description, options: Options, rows_read: int
+    spectrum: Spectrum,
+    plan: Plan,
+    data: Description,
+    options: Options,
+    matrix: CenteredMatrix | None = None,
 ) -> Fit:
     warning = shortfall(spectrum, plan, data, options)
     model = Model.of(spectrum, data, whiten=options.whiten, double=options.precision == "double")
     with serial_blas(when=plan.threads > 1 and data.width <= 1024):
-        model = replace(model, preprocess=options.preprocess, tail=tail_of(spectrum))
+        model = replace(
+            model,
+            preprocess=options.preprocess,
+            tail=tail_of(spectrum, matrix.algebra if matrix else HOST),
+        )
     moments = spectrum.columns.moments
+    rows_read = matrix.rows_read if matrix else moments.rows
     resumable = moments.form != "variance" and options.missing != "mean"
     return Fit(model, plan, moments if resumable else None, rows_read, warning)

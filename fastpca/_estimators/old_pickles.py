@@ -13,7 +13,7 @@ class _Record:
     """Takes the fields of a dataclass."""
 
 
-class _Row(tuple[object, ...]):
+class _OldTuple(tuple[object, ...]):
     """Takes the fields of a named tuple."""
 
     def __new__(cls, *fields: object) -> Self:
@@ -23,11 +23,11 @@ class _Row(tuple[object, ...]):
 # What each path held. Text stands for the public name of today.
 _MODULES: dict[str, dict[str, type | str]] = {
     "fastpca._cluster": {"Clustering": "Clustering"},
-    "fastpca._estimator": {"PCA": "PCA", "load": "load", "_Seen": _Row},
+    "fastpca._estimator": {"PCA": "PCA", "load": "load", "_Seen": _OldTuple},
     "fastpca._values": {},
     "fastpca._values.description": {"Description": _Record},
     "fastpca._values.model": {"Model": _Record},
-    "fastpca._values.moments": {"Moments": _Row},
+    "fastpca._values.moments": {"Moments": _OldTuple},
     "fastpca._values.options": {"Options": _Record},
     "fastpca._values.plan": {"Plan": "Plan"},
 }

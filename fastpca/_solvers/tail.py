@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from fastpca._backends.algebra import Algebra
 from fastpca._core.spectrum import Spectrum
-from fastpca._core.types import Array
+from fastpca._core.types import Array, Dense
 
 _PROBES, _WIDE_PROBES, _WIDE = 64, 16, 1024
 
 
-def tail_of(spectrum: Spectrum) -> Array | None:
+def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
     """Return the sums of their shares' squares and cubes, if the solver's moments can tell.
 
     These are traces, so a few products with random signs estimate them (Hutchinson 1989), at a
@@ -20,20 +21,25 @@ def tail_of(spectrum: Spectrum) -> Array | None:
         return np.zeros(2)
     if moments.form == "variance":
         return None
-    factors = 1 / (columns.scale * np.sqrt(columns.variance.sum() * columns.divisor))
-
-    def shares_times(rows: Array) -> Array:
-        rows = (rows - rows @ kept.T @ kept) * factors
-        found = (rows @ moments.spread.T if moments.form == "root" else rows) @ moments.spread
-        if not columns.centered:
-            found += np.outer(rows @ moments.mean, moments.weight * moments.mean)
-        found *= factors
-        return found - found @ kept.T @ kept
-
     if width <= _PROBES:
         probes = np.eye(width)
     else:
         count = _PROBES if width <= _WIDE else _WIDE_PROBES
         probes = np.random.default_rng(0).choice([-1, 1], (count, width)) / np.sqrt(count)
-    once = shares_times(probes)
-    return np.array([(once * once).sum(), (once * shares_times(once)).sum()])
+    factors = 1 / (columns.scale * np.sqrt(columns.variance.sum() * columns.divisor))
+
+    def shares_times(rows: Dense) -> Dense:
+        rows = (rows - rows @ kept.T @ kept) * factors
+        found = (rows @ spread.T if moments.form == "root" else rows) @ spread
+        if not columns.centered:
+            found += rows @ mean.T * moments.weight @ mean
+        found *= factors
+        return found - found @ kept.T @ kept
+
+    algebra = algebra.for_square(width)
+    with algebra.active():
+        arrays = probes, kept, factors, moments.spread, moments.mean[None]
+        probes, kept, factors, spread, mean = map(algebra.place, arrays)
+        once = shares_times(probes)
+        products = once * once, once * shares_times(once)
+        return np.array([float(each.sum()) for each in products])
