@@ -4,7 +4,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,17 @@ Header: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = Mapping[str, Array | None]
 
 _MOMENT_ARRAYS = ("origin", "offset", "spread", "low", "high")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    AttributeError,
+    EOFError,
+    MemoryError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class _Newer(ValueError):
@@ -39,6 +50,13 @@ def write(file: IO[bytes], kind: str, version: int, header: Header, arrays: Arra
     file.flush()
 
 
+def kind_of(file: IO[bytes]) -> str | None:
+    """Return what a container says it holds. Of any other file, a reader names the fault."""
+    with suppress(KeyError, *_DAMAGE), np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        return str(json.loads(arrays["header"].item())["kind"].removeprefix("fastpca "))
+    return None
+
+
 @contextmanager
 def reading(
     file: IO[bytes], name: object, kind: str, newest: int
@@ -55,17 +73,7 @@ def reading(
         raise
     except KeyError as error:
         raise ValueError(f"{name} is not a fastpca {kind}: it lacks the entries of one.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        AttributeError,
-        EOFError,
-        MemoryError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _DAMAGE as error:
         raise ValueError(
             f"{name} is not a fastpca {kind}, or is truncated or damaged ({error})."
         ) from error
