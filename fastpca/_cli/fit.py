@@ -2,6 +2,7 @@ import json
 
 import click
 
+from fastpca._cli import methods
 from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
 from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
@@ -11,6 +12,7 @@ from fastpca._cli.reading import reading_options
 @inputs_argument
 @click.option("-o", "--output", metavar="MODEL", help="Save the model, as .npz.")
 @fitting_options
+@methods.method_options
 @reading_options
 @click.option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it.")
 @click.option("--explain", is_flag=True, help="Print the plan, and do no work.")
@@ -19,12 +21,19 @@ def fit(
     inputs: tuple[str, ...],
     output: str | None,
     settings: Given,
+    method: Given,
     reading: Given,
     checkpoint: str | None,
     explain: bool,
     as_json: bool,
 ) -> None:
-    """Find the principal components of files, folders or globs."""
+    """Find the principal components of files, folders or globs, or a kernel's, or LDA's."""
+    if method:
+        if checkpoint is not None:
+            raise click.UsageError("--checkpoint goes with neither --kernel nor --lda.")
+        methods.fit(inputs, output, settings | method, reading, explain=explain, as_json=as_json)
+        return
+
     from dataclasses import asdict
 
     from fastpca._core.options import Options

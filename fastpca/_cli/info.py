@@ -3,6 +3,7 @@ import json
 import click
 
 from fastpca import __version__
+from fastpca._cli import methods
 from fastpca._cli.messages import summary, variance_table
 from fastpca._cli.options import json_option
 from fastpca._system.display import printable
@@ -36,6 +37,8 @@ def _describe_model(path: str, as_json: bool) -> str:
     from fastpca._io.storage import model_file
 
     archive = open_if_archive(path)
+    if not archive and (other := methods.load_if_other(path)):
+        return methods.described(other, as_json)
     model, options, plan, moments = archive.saved if archive else model_file.load(path)
     settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
     if as_json:

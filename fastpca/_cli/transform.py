@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from fastpca._cli import methods
 from fastpca._cli.messages import notice, open_inputs
 from fastpca._cli.options import Given, inputs_argument, running_options
 from fastpca._cli.reading import reading_options
@@ -61,9 +62,12 @@ def _apply(
     archive = open_if_archive(model)
     if queries and not archive:
         raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
+    check_output(output, [Path(model)])
+    if not archive and (other := methods.load_if_other(model)):
+        methods.apply(other, inputs, output, settings, reading, inverse=inverse)
+        return
     saved = archive.saved if archive else model_file.load(model)
     applied = archive.space.query_model if archive and queries else saved.model
-    check_output(output, [Path(model)])
     options, source = replace(saved.options, **settings), open_inputs(inputs, reading)
     if archive and not inverse:
         source = archive.prepared(source)

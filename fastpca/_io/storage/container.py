@@ -31,13 +31,13 @@ _DAMAGE = (
 )
 
 
-class _Newer(ValueError):
-    """The data may be sound, but this release cannot tell."""
+class _Unsuited(ValueError):
+    """The data may be sound, but it is newer or of another kind than this reader takes."""
 
 
 def check_version(name: object, kind: str, version: int, newest: int) -> None:
     if version > newest:
-        raise _Newer(
+        raise _Unsuited(
             f"{name} is a {kind} of format version {version}, newer than the {newest} that this "
             "fastpca reads. Upgrade fastpca."
         )
@@ -67,9 +67,9 @@ def reading(
             check_version(name, kind, int(arrays["format_version"]), newest)
             header = json.loads(arrays["header"].item())
             if header["kind"] != f"fastpca {kind}":
-                raise KeyError(kind)
+                raise _Unsuited(f"{name} is not a fastpca {kind}, but a {header['kind']}.")
             yield header, arrays
-    except _Newer:
+    except _Unsuited:
         raise
     except KeyError as error:
         raise ValueError(f"{name} is not a fastpca {kind}: it lacks the entries of one.") from error

@@ -1,0 +1,65 @@
+"""A symmetric matrix on the host in half the memory, which halves the time to multiply it too."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastpca._backends.threads import serial_blas
+from fastpca._core.types import Array
+
+HEIGHT = 256
+"""The rows of a strip."""
+VECTORS = 4
+"""Multiplying this many takes no longer than reading the matrix does."""
+_PADDING = 16
+
+
+class Triangle:
+    """The matrix U + Uᵀ. Each strip holds some rows of U, from their diagonal square on."""
+
+    def __init__(self, size: int, dtype: DTypeLike) -> None:
+        self.size, self.dtype, self._padded = size, np.dtype(dtype), size + -size % _PADDING
+        widths = np.arange(self._padded, 0, -HEIGHT)
+        ends = np.cumsum(np.minimum(HEIGHT, widths) * widths)
+        # One allocation is given large pages, which take less time to touch first.
+        flat = np.split(np.zeros(ends[-1], dtype), ends[:-1])
+        self._strips = [each.reshape(-1, width) for each, width in zip(flat, widths, strict=True)]
+
+    def put(self, start: int, span: slice, piece: Array) -> None:
+        """Store some rows of the strip that begins at row and column `start`."""
+        rows = self._strips[start // HEIGHT][span]
+        rows[:, : piece.shape[1]] = piece
+        rows[:, :HEIGHT] /= 2
+
+    @contextmanager
+    def multiplier(self, kernels: str, threads: int) -> Iterator[Callable[[Array], Array]]:
+        """Give a function from rows V to V @ matrix."""
+        add: Callable[[Array, Array, Array], None] = add_strip
+        if kernels == "numba":
+            from fastpca._backends.numba.triangle import add_strip as add
+
+        def share(vectors: Array, thread: int) -> Array:
+            out = np.zeros_like(vectors)
+            for strip in self._strips[thread::threads]:
+                add(strip, vectors[:, -strip.shape[1] :], out[:, -strip.shape[1] :])
+            return out
+
+        def multiply(rows: Array) -> Array:
+            vectors = np.zeros((len(rows) + -len(rows) % VECTORS, self._padded))
+            vectors[: len(rows), : self.size] = rows
+            shares = list(pool.map(partial(share, vectors), range(threads)))
+            return np.sum(shares, axis=0)[: len(rows), : self.size]
+
+        with serial_blas(), ThreadPoolExecutor(threads) as pool:
+            yield multiply
+
+
+def add_strip(strip: Array, vectors: Array, out: Array) -> None:
+    """Add the products with a strip and with its transpose. All three end at the last column."""
+    strip = strip.astype(np.float64, copy=False)
+    out += vectors[:, : len(strip)] @ strip
+    out[:, : len(strip)] += vectors @ strip.T

@@ -1,0 +1,86 @@
+"""A source seen through any map of rows: in memory, in a file or lazily."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastpca._backends.base import Kernels, Projector
+from fastpca._core.inputs import FilePath
+from fastpca._core.model import Affine, is_single
+from fastpca._core.options import Options
+from fastpca._core.types import Array, Dense, DType, Values
+from fastpca._engine.reader import RowMap
+from fastpca._engine.runner import Runner
+from fastpca._engine.transform import map_runner
+from fastpca._io.base import Source
+from fastpca._io.sinks import check_output, write_blocks, writer_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped:
+    source: Source
+    options: Options
+    prepare: Callable[[Kernels], Projector]
+    """It gives at least one column, by which gaps are noticed, even if `width` is 0."""
+    width: int
+    dtype: DType
+    count: int
+    """The vectors that each row is multiplied by."""
+    held: int = 0
+    means: Array | None = None
+
+    def result(self) -> Dense:
+        """Return all the rows, in the kind of array that came in."""
+        runner = self._runner(0)
+        run = runner.lazy if self.source.description.home == "dask" else runner.collect
+        return run(self._map) if self.width else run(self._map)[:, :0]
+
+    def on_host(self) -> Array:
+        return self._runner(0).collect(self._map._replace(on_device=False))[:, : self.width]
+
+    def write(self, path: FilePath, names: Sequence[str]) -> int:
+        """Stream the result to a file, and return its number of rows."""
+        if not self.width:
+            raise ValueError("The model has no components, so there are no scores.")
+        data, inputs = self.source.description, self.source.files
+        check_output(path, inputs)
+        rows, labels = data.rows or data.rows_hint or 10**6, data.label_bytes
+        held = writer_bytes(path, rows, self.width, self.dtype, label_bytes=labels) + labels
+        blocks = self._runner(held).stream(self._map)
+        return write_blocks(path, blocks, names=names, dtype=self.dtype, inputs=inputs)
+
+    @property
+    def _map(self) -> RowMap:
+        on_device = self.source.description.on_device
+        return RowMap(self.prepare, max(1, self.width), self.dtype, on_device)
+
+    def _runner(self, held: int) -> Runner:
+        count, held = max(1, self.count, self.width), held + self.held
+        return map_runner(self.source, self.options, count, means=self.means, held=held)
+
+
+def finished(affine: Affine, finish: Callable[[Array], Array], kernels: Kernels) -> Projector:
+    """Prepare an affine map, whose float64 results a function on the host then finishes."""
+    algebra, project = kernels.algebra, kernels.projector(affine, np.dtype(np.float64))
+
+    @np.errstate(all="ignore")
+    def run(values: Values, out: Dense | None) -> Dense:
+        with algebra.active(beside=values):
+            mapped = algebra.fetch(project(values, None))
+            result = algebra.place(finish(mapped) + 0 * mapped[:, :1])  # NaN must stay NaN.
+            if out is None:
+                return result
+            out[:] = result
+        return out
+
+    return run
+
+
+def result_dtype(source: Source) -> DType:
+    return np.dtype(np.float32 if is_single(source.description.dtype) else np.float64)
+
+
+def never_empty(weights: Array) -> Array:
+    """Return weights with at least one column."""
+    return weights if weights.shape[-1] else np.zeros((*weights.shape[:-1], 1))

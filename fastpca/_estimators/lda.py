@@ -1,0 +1,428 @@
+"""Linear discriminant analysis as a scikit-learn estimator."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastpca._core.inputs import Data, InKind, Weights
+from fastpca._core.model import Affine
+from fastpca._core.plan import Plan
+from fastpca._core.types import Array
+from fastpca._engine.fitting import checked_weights
+from fastpca._engine.lda import LdaJob
+from fastpca._engine.mapped import Mapped, finished, never_empty, result_dtype
+from fastpca._engine.tags import NO_CLASS, ClassColumn, Coded
+from fastpca._estimators import targets
+from fastpca._estimators.method import Method
+from fastpca._estimators.rules import COMMON, FLAG, NONE, Rule, number, one_of
+from fastpca._estimators.targets import Target
+from fastpca._io import open_source, scan
+from fastpca._io.base import Source
+from fastpca._io.storage.method_file import Schema
+
+_LARGEST = 1e37
+"""It stands in for the infinity that a prior of 0 gives, which would pass for an overflow."""
+
+
+class LinearDiscriminantAnalysis(ClassifierMixin, Method):
+    """The directions that best tell classes apart, and a classifier along them.
+
+    It replaces scikit-learn's class of this name, and takes any input that `PCA` does. A fit
+    reads the rows once, in memory that does not grow with their number.
+
+    Parameters
+    ----------
+    solver : {"svd", "lsqr", "eigen"}
+        Whose conventions the attributes follow. Each copes with constant and collinear columns.
+    shrinkage : float, "auto" or None
+        How far each class's covariance moves towards a sphere, from 0 to 1. "auto" is Ledoit and
+        Wolf's estimate, which takes a second pass.
+    priors : array of shape (c,) or None
+        The classes' probabilities. None is their shares of the rows.
+    n_components : int or None
+        The scores that `transform` gives. None is the most, min(c - 1, d).
+    store_covariance : bool
+        Keep `covariance_` under "svd" too.
+    tol : float
+        Under "svd", directions of a smaller standardised deviation are left out.
+    covariance_estimator : estimator or None
+        One of `sklearn.covariance`, in place of `shrinkage`. It needs all rows in memory.
+    missing : {"error", "drop", "mean"}
+        As in `PCA`. Unless it is "error", rows that have no class are left out.
+    backend, memory_limit, progress
+        As in `PCA`.
+
+    Attributes
+    ----------
+    classes_, priors_ : ndarray of shape (c,)
+    means_ : ndarray of shape (c, d)
+    scalings_ : ndarray of shape (d, rank)
+    coef_, intercept_ : ndarray of shape (c, d) and (c,)
+        With two classes they have one row, for the second class.
+    plan_ : Plan
+    covariance_, explained_variance_ratio_, xbar_, n_samples_, n_features_in_, feature_names_in_
+        All arrays of numbers are float64.
+
+    Examples
+    --------
+    >>> from fastpca import LinearDiscriminantAnalysis
+    >>> from sklearn.datasets import load_iris
+    >>> X, species = load_iris(return_X_y=True)
+    >>> lda = LinearDiscriminantAnalysis().fit(X, species)
+    >>> lda.explained_variance_ratio_.round(3), lda.score(X, species)
+    (array([0.991, 0.009]), 0.98)
+    """
+
+    __module__ = "fastpca"  # The path that pickles name.
+    _SCHEMA = Schema(
+        "discriminant model",
+        {"n_features_in_": "", "n_samples_": "", "classes_": "c", "priors_": "c", "means_": "cd"}
+        | {"xbar_": "d", "_mean": "d", "_center": "d", "scalings_": "dr"}
+        | {"explained_variance_ratio_": "k", "coef_": "ed", "intercept_": "e"},
+        {"feature_names_in_": "d", "covariance_": "dd", "_target": ""},
+    )
+    _RULES: ClassVar = COMMON | {
+        "solver": one_of("svd", "lsqr", "eigen"),
+        "shrinkage": number(0, 1) | one_of("auto", None),
+        "store_covariance": FLAG,
+        "covariance_estimator": Rule(lambda value: hasattr(value, "fit"), "an estimator") | NONE,
+        "missing": one_of("error", "drop", "mean"),
+    }
+    _target: str | None = None
+    """The column that the classes came from."""
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: ArrayLike | None = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: BaseEstimator | None = None,
+        *,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        missing: str = "error",
+        progress: bool | str = "auto",
+    ) -> None:
+        self.solver = solver
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.missing = missing
+        self.progress = progress
+
+    def fit(self, X: Data, y: Target) -> Self:
+        """Find the directions and the rule that tell the classes of X apart.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+        y : array of shape (n,), or str
+            Each row's class, or the column of X that holds it, which is then no feature.
+
+        Returns
+        -------
+        LinearDiscriminantAnalysis
+            This model.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> pets = pd.DataFrame({"kg": [3, 5, 20, 30], "kind": ["cat", "cat", "dog", "dog"]})
+        >>> LinearDiscriminantAnalysis().fit(pets, "kind").classes_
+        array(['cat', 'dog'], dtype=object)
+        """
+        job, (source, tags) = self._job(), targets.open_with_classes(X, y)
+        if isinstance(tags, Coded) and len(tags.classes) > 1:  # Before the work, if possible.
+            self._wanted(len(tags.classes), source)
+        fit = job.fit(source, tags)
+        targets.check_classes(fit.classes)
+        scalings, separations, coef, intercept = fit.rule
+        if len(fit.classes) == 2:
+            coef, intercept = np.diff(coef, axis=0), np.diff(intercept)
+        shares, xbar = separations / (separations.sum() or 1), fit.priors @ fit.means
+        return self._hold(
+            source,
+            fit.plan,
+            n_samples_=int(fit.counts.sum()),
+            classes_=fit.classes,
+            priors_=fit.priors,
+            means_=fit.means,
+            xbar_=xbar,
+            covariance_=fit.covariance,
+            scalings_=scalings,
+            explained_variance_ratio_=shares[: self._wanted(len(fit.classes), source)],
+            coef_=coef,
+            intercept_=intercept,
+            _mean=fit.counts @ fit.means / fit.counts.sum(),
+            _center=xbar * (self.solver == "svd"),
+            _target=y if isinstance(y, str) else None,
+        )
+
+    def fit_transform(self, X: Data, y: Target) -> InKind:
+        """Fit X and return its scores.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`. X is read twice, so it cannot be an iterator.
+
+        Returns
+        -------
+        array of shape (n, k)
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> LinearDiscriminantAnalysis().fit_transform([[0], [2], [6], [8]], [0, 0, 1, 1]).ravel()
+        array([-4., -2.,  2.,  4.])
+        """
+        source = targets.opened(X, y)
+        if not source.description.rereadable:
+            raise ValueError(
+                "fit_transform reads the data twice, and an iterator can be read only once. "
+                "Call fit, then transform with a new iterator."
+            )
+        return self.fit(source, y)._scores(source).result()
+
+    def explain(self, X: Data, y: Target | None = None) -> Plan:
+        """Return the plan for fitting X, before any work.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`. Unless y is an array, the plan's memory is that for two classes.
+
+        Returns
+        -------
+        Plan
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> LinearDiscriminantAnalysis().explain([[0], [2], [6], [8]]).passes
+        1
+        """
+        source, tags = (open_source(X), None) if y is None else targets.open_with_classes(X, y)
+        return self._job().explain(source, tags)
+
+    def decision_function(self, X: Data) -> InKind:
+        """Return each class's log-probability for each row, up to a constant for the row.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, c)
+            With two classes, the second's log-odds, of shape (n,). Its kind is as in `transform`.
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> lda = LinearDiscriminantAnalysis().fit([[0], [2], [6], [8]], [0, 0, 1, 1])
+        >>> lda.decision_function([[3], [6]]).round(6)
+        array([-6., 12.])
+        """
+        source = self._open(X)
+        result = self._projected(source, self._affine(self.coef_, self.intercept_)).result()
+        return result[:, 0] if len(self.coef_) == 1 else result
+
+    def predict(self, X: Data) -> Array:
+        """Return each row's likeliest class.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            A row that missing="drop" leaves out gets NaN among numbers, and otherwise None.
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> lda = LinearDiscriminantAnalysis().fit([[0], [2], [6], [8]], ["a", "a", "b", "b"])
+        >>> lda.predict([[3], [6]]).tolist()
+        ['a', 'b']
+        """
+        codes, classes = self._likeliest(self._open(X)), self.classes_
+        if (codes == NO_CLASS).any():
+            classes = np.append(
+                classes, np.array([np.nan if classes.dtype.kind in "iuf" else None])
+            )
+        return classes[codes]
+
+    def predict_proba(self, X: Data) -> InKind:
+        """Return each class's probability for each row.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, c)
+            Of float64, and of the same kind as in `transform`.
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> lda = LinearDiscriminantAnalysis().fit([[0], [2], [6], [8]], [0, 0, 1, 1])
+        >>> lda.predict_proba([[3], [4]]).round(3)
+        array([[0.998, 0.002],
+               [0.5  , 0.5  ]])
+        """
+        return self._judged(self._open(X), partial(softmax, axis=1)).result()
+
+    def predict_log_proba(self, X: Data) -> InKind:
+        """Return the logarithms of `predict_proba`, which do not underflow.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, c)
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> lda = LinearDiscriminantAnalysis().fit([[0], [2], [6], [8]], [0, 0, 1, 1])
+        >>> lda.predict_log_proba([[204]]).round(6)
+        array([[-1200.,     0.]])
+        """
+        return self._judged(self._open(X), partial(log_softmax, axis=1)).result()
+
+    def score(self, X: Data, y: Target, sample_weight: Weights = None) -> float:
+        """Return the share of the rows whose class is predicted rightly.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`. Rows that `missing` leaves out do not count.
+        sample_weight : array of shape (n,), optional
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from fastpca import LinearDiscriminantAnalysis
+        >>> lda = LinearDiscriminantAnalysis().fit([[0], [2], [6], [8]], [0, 0, 1, 1])
+        >>> lda.score([[1], [3], [5], [7]], [0, 1, 1, 1])
+        0.75
+        """
+        source, tags = targets.open_with_classes(X, y)
+        true = targets.read_classes(source, tags) if isinstance(tags, ClassColumn) else tags
+        codes = self._likeliest(self._open(source))
+        if len(codes) != len(true.codes):
+            raise ValueError(f"y has {len(true.codes)} entries for {len(codes)} rows.")
+        if self.missing == "error" and (true.codes == NO_CLASS).any():
+            raise ValueError(f"The class of row {true.codes.argmin()} is NaN or empty.")
+        counted = (codes != NO_CLASS) & (true.codes != NO_CLASS)
+        right = self.classes_[codes[counted]] == true.classes[true.codes[counted]]
+        weights = checked_weights(sample_weight, len(codes))
+        return float(np.average(right, weights=None if weights is None else weights[counted]))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing != "error"
+        return tags
+
+    @property
+    def _count(self) -> int:  # type: ignore[override]
+        return min(len(self.explained_variance_ratio_), self.scalings_.shape[1])
+
+    def _wanted(self, classes: int, source: Source) -> int:
+        most = min(classes - 1, source.description.width)
+        if (wanted := self.n_components or most) > most:
+            raise ValueError(
+                f"n_components cannot be larger than min(n_features, n_classes - 1) = {most}."
+            )
+        return wanted
+
+    def _job(self) -> LdaJob:
+        options, estimator = replace(self._options(), tol=self.tol), self.covariance_estimator
+        if estimator is not None and self.shrinkage:
+            raise ValueError("Only one of covariance_estimator and shrinkage can be set.")
+        estimate = None if estimator is None else partial(_covariance, estimator)
+        return LdaJob(
+            options, self.solver, self.shrinkage, self._priors(), self.store_covariance, estimate
+        )
+
+    def _priors(self) -> Array | None:
+        if self.priors is None:
+            return None
+        priors = np.asarray(self.priors, float)
+        if priors.ndim != 1 or not ((priors >= 0).all() and 0 < priors.sum() < np.inf):
+            raise ValueError("priors must be non-negative numbers, one for each class, not all 0.")
+        if abs(priors.sum() - 1) > 1e-5:
+            warnings.warn("The priors do not sum to 1. Renormalizing", stacklevel=4)
+        return priors / priors.sum()
+
+    def _open(self, X: Data) -> Source:
+        """Leave out the column that the classes came from, if X still has it among its numbers."""
+        check_is_fitted(self)
+        source, target = open_source(X), self._target
+        data = source.description
+        if target is not None and data.width == self.n_features_in_ + 1:
+            if data.rereadable and not isinstance(X, Source) and target in (data.names or [target]):
+                source = scan(X, exclude=target)
+            source = targets.without(source, target)
+        return super()._open(source)
+
+    def _scores(self, source: Source) -> Mapped:
+        matrix = never_empty(self.scalings_[:, : self._count])
+        affine = Affine(self._mean, matrix, (self._mean - self._center) @ matrix)
+        return replace(self._projected(source, affine), width=self._count)
+
+    def _affine(self, coef: Array, intercept: Array) -> Affine:
+        bias = np.clip(intercept + coef @ self._mean, -_LARGEST, _LARGEST)
+        return Affine(self._mean, coef.T, bias)
+
+    def _projected(self, source: Source, affine: Affine) -> Mapped:
+        width, dtype = len(affine.bias), result_dtype(source)
+        prepare = methodcaller("projector", affine, dtype)
+        return Mapped(source, self._options(), prepare, width, dtype, width, means=self._mean)
+
+    def _judged(self, source: Source, finish: Callable[[Array], Array]) -> Mapped:
+        """Map rows to a function of their decisions, which may all be off by a constant."""
+        coef, intercept = self.coef_, self.intercept_
+        if len(coef) == 1:
+            coef, intercept = np.vstack([0 * coef, coef]), np.append(0, intercept)
+        affine = self._affine(coef - coef.mean(axis=0), intercept)
+        prepare = partial(finished, affine, finish)
+        return replace(self._projected(source, affine), prepare=prepare, dtype=np.dtype(float))
+
+    def _likeliest(self, source: Source) -> Array:
+        mapped = self._judged(source, methodcaller("argmax", axis=1, keepdims=True))
+        return np.nan_to_num(replace(mapped, width=1).on_host()[:, 0], nan=NO_CLASS).astype(int)
+
+
+def _covariance(estimator: BaseEstimator, rows: Array) -> Array:
+    if not hasattr(fitted := clone(estimator).fit(rows), "covariance_"):
+        raise ValueError(f"{type(estimator).__name__} does not have a covariance_ attribute")
+    return fitted.covariance_

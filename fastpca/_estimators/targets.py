@@ -1,0 +1,87 @@
+"""The `y` of a classifier: an array with a class for each row, or the name of a column."""
+
+from collections.abc import Hashable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
+
+from fastpca._core.inputs import Data, Shaped
+from fastpca._core.types import Array
+from fastpca._engine.tags import NO_CLASS, ClassColumn, Coded, is_gap
+from fastpca._io import open_source, scan, select
+from fastpca._io.base import Source
+from fastpca._io.objects.device import to_host
+
+Target: TypeAlias = ArrayLike | Shaped | str
+
+_SMALL_CODES = 1 << 16
+_LABEL_ROWS = 4096
+
+
+def opened(X: Data, y: Target) -> Source:
+    """Open X, whose features a column of classes is then no part of."""
+    if not isinstance(y, str):
+        return open_source(X)
+    return without(X, y) if isinstance(X, Source) else scan(X, exclude=y)
+
+
+def open_with_classes(X: Data, y: Target) -> tuple[Source, Coded | ClassColumn]:
+    source = opened(X, y)
+    if isinstance(y, str):
+        return source, ClassColumn.of(source, y)
+    coded = _coded(y)
+    if (rows := source.description.rows) not in (None, len(coded.codes)):
+        raise ValueError(
+            f"Found inconsistent numbers of samples: y has {len(coded.codes)} entries for "
+            f"{rows} rows."
+        )
+    return source, coded
+
+
+def without(source: Source, name: str) -> Source:
+    names = source.description.names or ()
+    return select(source, [each for each in names if each != name]) if name in names else source
+
+
+def read_classes(source: Source, column: ClassColumn) -> Coded:
+    places: dict[Hashable, int] = {}
+    codes = [column.read(block, places) for block in source.labelled_blocks(_LABEL_ROWS)]
+    return Coded(column.typed(list(places)), np.concatenate(codes))
+
+
+@np.errstate(invalid="ignore")
+def check_classes(classes: Array) -> None:
+    """Refuse measurements, in the words that scikit-learn's users know."""
+    # Each twice, or it would remark on how many are unique.
+    if (kind := type_of_target(np.repeat(classes, 2), "y")) not in ("binary", "multiclass"):
+        raise ValueError(f"Unknown label type: {kind}. y must hold classes, such as text.")
+
+
+def _coded(y: Target) -> Coded:
+    if y is None:
+        raise ValueError("LDA requires y to be passed, but the target y is None.")
+    labels = np.asarray(to_host(y))
+    if labels.ndim != 1:
+        labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object:
+        places = {label: NO_CLASS for label in set(labels) if is_gap(label)}
+        classes = np.array(sorted(set(labels) - places.keys()), object)
+        places |= {label: place for place, label in enumerate(classes)}
+        codes = np.fromiter(map(places.__getitem__, labels), np.int32, len(labels))
+    elif (
+        labels.dtype.kind == "i"
+        and len(labels)
+        and 0 <= labels.min() <= labels.max() < _SMALL_CODES
+    ):
+        present = np.bincount(labels) > 0  # Sorting would take a good share of a quick fit.
+        classes = np.flatnonzero(present).astype(labels.dtype)
+        codes = (np.cumsum(present, dtype=np.int32) - 1)[labels]
+    else:
+        known = labels == labels
+        classes = np.unique(labels[known])
+        codes = np.where(known, np.searchsorted(classes, labels), NO_CLASS).astype(np.int32)
+    check_classes(classes)
+    return Coded(classes, codes)
