@@ -18,6 +18,7 @@ from fastpca._core.types import Array, Values
 from fastpca._engine.expansion import Expansion, thread_needs
 from fastpca._engine.kernel_pca import KernelJob
 from fastpca._engine.mapped import Mapped, never_empty, result_dtype
+from fastpca._estimators.axes import ScoreAxes
 from fastpca._estimators.method import Method
 from fastpca._estimators.rules import COMMON, FLAG, NONE, Rule, count, number, one_of
 from fastpca._io import open_source, select
@@ -303,6 +304,13 @@ class KernelPCA(Method):
 
     def _scores(self, source: Source) -> Mapped:
         return self._expanded(source, self.X_fit_, self._weights, self._bias)
+
+    def _axes(self) -> ScoreAxes:
+        check_is_fitted(self)
+        scores = getattr(self, "eigenvectors_", None)
+        if scores is None:
+            scores = self._scores(open_source(self.X_fit_)).on_host()
+        return ScoreAxes.of("KPC", self.X_fit_, scores.astype(float), self._names)
 
     def _restored(self, source: Source) -> Mapped:
         check_is_fitted(self)

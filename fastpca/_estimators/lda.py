@@ -23,6 +23,7 @@ from fastpca._engine.lda import LdaJob
 from fastpca._engine.mapped import Mapped, finished, never_empty, result_dtype
 from fastpca._engine.tags import NO_CLASS, ClassColumn, Coded
 from fastpca._estimators import targets
+from fastpca._estimators.axes import ScoreAxes
 from fastpca._estimators.method import Method
 from fastpca._estimators.rules import COMMON, FLAG, NONE, Rule, number, one_of
 from fastpca._estimators.targets import Target
@@ -398,6 +399,12 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
         matrix = never_empty(self.scalings_[:, : self._count])
         affine = Affine(self._mean, matrix, (self._mean - self._center) @ matrix)
         return replace(self._projected(source, affine), width=self._count)
+
+    def _axes(self) -> ScoreAxes:
+        check_is_fitted(self)
+        means = self.means_ - self.xbar_
+        scores = means @ self.scalings_[:, : self._count]
+        return ScoreAxes.of("LD", means, scores, self._names, self.explained_variance_ratio_)
 
     def _affine(self, coef: Array, intercept: Array) -> Affine:
         bias = np.clip(intercept + coef @ self._mean, -_LARGEST, _LARGEST)
