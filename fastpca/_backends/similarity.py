@@ -55,7 +55,7 @@ class Comparer:
         anchors = anchors.astype(float) if self._sparse else dense(anchors) - shift
         squares = _squares(anchors)
         # Smaller exponents leave the values too near 1, and larger ones cancel.
-        if single and len(shift) >= _SINGLE_WIDTH and 0.01 < similarity.gamma * squares.mean() < 4:
+        if single and len(shift) >= _SINGLE_WIDTH and 1e-3 < similarity.gamma * squares.mean() < 4:
             self.dtype = np.dtype(np.float32)
         if kind == "cosine":
             factors = 1 / (np.sqrt(squares[:, None]) + _TINY)
@@ -107,4 +107,5 @@ class Comparer:
 
 
 def _squares(rows: Values) -> Dense:
-    return (rows * rows).sum(axis=1)
+    is_plain = isinstance(rows, np.ndarray)
+    return np.einsum("ij,ij->i", rows, rows) if is_plain else (rows * rows).sum(axis=1)

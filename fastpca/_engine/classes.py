@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastpca._backends.algebra import Algebra
 from fastpca._backends.base import Block, Kernels, T, work_dtype
 from fastpca._backends.fold import dense
 from fastpca._core.errors import NotFinite
@@ -27,7 +28,7 @@ class Pooled(NamedTuple):
     """Its diagonal before those means were taken away, to which its rounding is in proportion."""
 
 
-def pooled(products: Products, tagged: Tagged) -> Pooled:
+def pooled(products: Products, compiled: bool, tagged: Tagged) -> Pooled:
     """Take one scatter, of each row less its class's first. Its cost ignores their number."""
     algebra, width = tagged.blocks.kernels.algebra, tagged.blocks.width
     origins, sums = np.zeros((0, width), work_dtype(products)), np.zeros((0, width))
@@ -40,13 +41,15 @@ def pooled(products: Products, tagged: Tagged) -> Pooled:
                 origins, sums = (np.pad(each, ((0, more), (0, 0))) for each in (origins, sums))
                 counts = np.pad(counts, (0, more))
             sizes = np.bincount(codes, minlength=len(counts))
-            present, groups = np.flatnonzero(sizes), (np.cumsum(sizes > 0) - 1)[codes]
+            present, groups = (
+                np.flatnonzero(sizes),
+                (np.cumsum(sizes > 0, dtype=np.int64) - 1)[codes],
+            )
             if (fresh := counts[present] == 0).any():
                 firsts = np.unique(codes, return_index=True)[1]
                 origins[present[fresh]] = algebra.fetch(values[firsts[fresh]])
-            rows = algebra.place(origins[present])[groups]
-            rows -= values
-            sums[present] -= algebra.group_sums(rows, groups, len(present))
+            rows, totals = _subtracted(values, groups, origins[present], algebra, compiled)
+            sums[present] -= totals
             counts += sizes
             yield rows
 
@@ -62,6 +65,21 @@ def pooled(products: Products, tagged: Tagged) -> Pooled:
         if count
     }
     return Pooled(classes, scatter, summed)
+
+
+def _subtracted(
+    values: Dense, groups: Array, origins: Array, algebra: Algebra, compiled: bool
+) -> tuple[Dense, Array]:
+    """Return origins[groups] - values, and the sums of that by group."""
+    if compiled and values.dtype in (np.float32, np.float64) and values.flags.c_contiguous:
+        from fastpca._backends.numba.groups import subtract_and_sum
+
+        rows, sums = np.empty(values.shape, origins.dtype), np.zeros(origins.shape)
+        subtract_and_sum(values, groups, origins, rows, sums)
+        return rows, sums
+    rows = algebra.place(origins)[groups]
+    rows -= values
+    return rows, algebra.group_sums(rows, groups, len(origins))
 
 
 def _dense_pairs(tagged: Tagged) -> Iterator[tuple[Dense, Array]]:

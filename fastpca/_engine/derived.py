@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from math import isnan
 from typing import TypeVar
 
 from fastpca._backends.base import Block, T
@@ -19,6 +20,8 @@ from fastpca._engine.transform import map_runner
 from fastpca._io.base import Part, Source
 
 Share = TypeVar("Share")
+
+NOT_FINITE = "The kernel's values are not finite. Rescale the data, or change gamma or degree."
 
 
 def fit_runner(
@@ -49,6 +52,23 @@ def fit_plan(runner: Runner, solver: str, why: str, passes: int, shared: int, on
         reason += f"; on the {whose}CPU: {on_cpu}"
     peak = plan.peak_bytes + shared
     return replace(plan, solver=solver, passes=passes, peak_bytes=peak, reason=reason)
+
+
+class _GaplessReader(Reader):
+    def refusal(self, values: Values, part: Part, start: int) -> ValueError:
+        if found := self.backend.loader.gaps.first_unusable(values, False):
+            row, column, value = found
+            return ValueError(
+                f"The input contains {'NaN or an empty cell' if isnan(value) else 'infinity'} at "
+                f"{part.name_row(start + row)}, column {column}. Remove or replace it."
+            )
+        return ValueError(NOT_FINITE)
+
+
+def gapless(runner: Runner) -> Runner:
+    """Keep a runner's messages from advising `missing` and `precision`, which KernelPCA lacks."""
+    runner.reader = _GaplessReader(runner.backend, "error")
+    return runner
 
 
 def reduce_shares(

@@ -49,8 +49,10 @@ class Expansion(NamedTuple):
         return project
 
 
-def thread_needs(data: Description, anchors: int) -> tuple[int, int]:
+def thread_needs(similarity: Similarity, data: Description, anchors: int) -> tuple[int, int]:
     """Return the count of dense vectors that a pass multiplies rows by, and its other bytes."""
+    if similarity.kind == "precomputed":
+        return 1, 4 << 20
     if data.density is None:
         return anchors, 4 << 20
     stored = anchors * replace(data, dtype=np.dtype(float)).row_bytes

@@ -23,9 +23,11 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array, Dense, Values
 from fastpca._engine import runtime
 from fastpca._engine.derived import (
+    NOT_FINITE,
     beside,
     fit_plan,
     fit_runner,
+    gapless,
     reduce_shares,
     scatter_of,
     too_large,
@@ -96,9 +98,11 @@ class KernelJob:
     def _planned(self, source: Source, rows: int) -> tuple[Runner, Plan]:
         data, exact = source.description, self._is_exact(source.description)
         size = max(1, rows if exact else self.landmarks or 0)
-        (count, each), shared = thread_needs(data, size), self._shared_bytes(data, size)
+        count, each = thread_needs(self.similarity, data, size)
+        shared = self._shared_bytes(data, size)
         if exact:
             solver, why, passes, fix = "exact", "every row is compared with all", 1, _EXACT_FIX
+            each += 16 * min(HEIGHT, size) * size
         elif data.rereadable:
             solver, why = "nystrom", f"rows are compared with {size:,} landmarks"
             passes, fix = 2 + (data.rows is None), "lower n_landmarks (--landmarks)"
@@ -117,7 +121,7 @@ class KernelJob:
         }
         left = ", ".join(work for work, stays in on_cpu.items() if stays)
         plan = fit_plan(runner, solver, why, passes, shared, left)
-        return runner, replace(plan, products="double")
+        return gapless(runner), replace(plan, products="double")
 
     def _shared_bytes(self, data: Description, size: int) -> int:
         """The anchors, their matrix, LAPACK's copy of it and workspace, and the results."""
@@ -302,9 +306,7 @@ def _kernel_moments(similarity: Similarity, anchors: Values, blocks: Blocks) -> 
 
 def _finite(means: Array) -> Array:
     if not np.isfinite(means).all():
-        raise ValueError(
-            "The kernel's values are not finite. Rescale the data, or change gamma or degree."
-        )
+        raise ValueError(NOT_FINITE)
     return means
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastpca._backends.base import Kernels, T
 from fastpca._backends.numpy import NumpyKernels
+from fastpca._backends.threads import serial_blas
 from fastpca._core.description import Description
 from fastpca._core.errors import Overflow
 from fastpca._core.model import is_single
@@ -45,6 +46,8 @@ class LdaFit(NamedTuple):
     classes: Array
     counts: Array
     means: Array
+    scale: Array
+    """The columns' deviations within the classes."""
     priors: Array
     covariance: Array | None
     rule: Rule
@@ -68,12 +71,14 @@ class LdaJob:
 
     def fit(self, source: Source, tags: Coded | ClassColumn) -> LdaFit:
         passes = _Passes(self, source, tags)
-        if passes.plan.products == "single":
-            with suppress(Overflow):
-                fit, clearance = passes.solved("single")
-                if clearance > _MARGIN * NOISE["single"]:
-                    return fit
-        return passes.solved("double")[0]
+        # On small matrices, BLAS's threads take longer to wake than they save.
+        with serial_blas(when=passes.plan.threads > 1 and source.description.width <= 1024):
+            if passes.plan.products == "single":
+                with suppress(Overflow):
+                    fit, clearance = passes.solved("single")
+                    if clearance > _MARGIN * NOISE["single"]:
+                        return fit
+            return passes.solved("double")[0]
 
     def need(self, data: Description) -> Need:
         if self.estimate:
@@ -134,9 +139,8 @@ class _Passes:
         job, need, growth, held = self._job, self._need, 1.0, {}
         within = covariance = total = np.zeros(0)
         if need == "pooled":
-            found, within, summed = self._run(
-                partial(classes.pooled, products), classes.merge_pooled
-            )
+            fold = partial(classes.pooled, products, self.plan.kernels == "numba")
+            found, within, summed = self._run(fold, classes.merge_pooled)
             growth = (summed / np.maximum(within.diagonal(), 1e-7 * summed + 1e-300)).max()
         elif need == "rows":
             read = self._each(classes.class_rows, operator.add)
@@ -166,7 +170,8 @@ class _Passes:
             rule = discriminant.uncentred_rule(white.matrix, means, priors, total - covariance)
         plan = replace(self.plan, products=products, passes=self._runner.passes)
         kept = covariance if job.uses_covariance else None
-        return LdaFit(names, counts, means, priors, kept, rule, plan), white.least / max(growth, 1)
+        fit = LdaFit(names, counts, means, white.scale, priors, kept, rule, plan)
+        return fit, white.least / max(growth, 1)
 
     def _covariances(
         self,

@@ -10,6 +10,7 @@ from fastpca._core.inputs import FilePath
 from fastpca._core.model import Affine, is_single
 from fastpca._core.options import Options
 from fastpca._core.types import Array, Dense, DType, Values
+from fastpca._engine.derived import gapless
 from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
 from fastpca._engine.transform import map_runner
@@ -29,6 +30,7 @@ class Mapped:
     """The vectors that each row is multiplied by."""
     held: int = 0
     means: Array | None = None
+    """What would fill gaps. None for a method that has no choice about them."""
 
     def result(self) -> Dense:
         """Return all the rows, in the kind of array that came in."""
@@ -57,7 +59,8 @@ class Mapped:
 
     def _runner(self, held: int) -> Runner:
         count, held = max(1, self.count, self.width), held + self.held
-        return map_runner(self.source, self.options, count, means=self.means, held=held)
+        runner = map_runner(self.source, self.options, count, means=self.means, held=held)
+        return gapless(runner) if self.means is None else runner
 
 
 def finished(affine: Affine, finish: Callable[[Array], Array], kernels: Kernels) -> Projector:

@@ -17,6 +17,7 @@ from fastpca._engine.runner import Runner
 from fastpca._io.base import Labelled, Part, Source
 from fastpca._io.errors import listing
 from fastpca._io.objects.device import DeviceCsr
+from fastpca._io.shards import Shards
 
 NO_CLASS = -1
 _GAPS = ("", "NA", "N/A", "NaN", "nan", "NULL", "null", "<NA>")
@@ -40,7 +41,8 @@ class ClassColumn:
     def of(cls, source: Source, name: str) -> "ClassColumn":
         from fastpca._io.text import TextSource
 
-        return cls(name, isinstance(getattr(source, "shards", [source])[0], TextSource))
+        first = source.shards[0] if isinstance(source, Shards) else source
+        return cls(name, isinstance(first, TextSource))
 
     def read(self, block: Labelled, places: dict[Hashable, int]) -> Array:
         """Return a block's codes, and give each new class the next place."""

@@ -16,7 +16,7 @@ class ScoreAxes(Model):
     shares: Array | None = None
 
     @classmethod
-    def of(
+    def from_scores(
         cls,
         prefix: str,
         rows: Values,

@@ -310,7 +310,7 @@ class KernelPCA(Method):
         scores = getattr(self, "eigenvectors_", None)
         if scores is None:
             scores = self._scores(open_source(self.X_fit_)).on_host()
-        return ScoreAxes.of("KPC", self.X_fit_, scores.astype(float), self._names)
+        return ScoreAxes.from_scores("KPC", self.X_fit_, scores.astype(float), self._names)
 
     def _restored(self, source: Source) -> Mapped:
         check_is_fitted(self)
@@ -333,7 +333,7 @@ class KernelPCA(Method):
         options, dtype = self._options(), result_dtype(source)
         similarity = self._similarity(self.gamma_)
         expansion = Expansion(similarity, anchors, never_empty(weights), never_empty(bias))
-        needs = thread_needs(source.description, anchors.shape[0])
+        needs = thread_needs(similarity, source.description, anchors.shape[0])
         return Mapped(
             source, options, partial(expansion.projector, dtype), len(bias), dtype, *needs
         )

@@ -88,7 +88,7 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
     _SCHEMA = Schema(
         "discriminant model",
         {"n_features_in_": "", "n_samples_": "", "classes_": "c", "priors_": "c", "means_": "cd"}
-        | {"xbar_": "d", "_mean": "d", "_center": "d", "scalings_": "dr"}
+        | {"xbar_": "d", "_mean": "d", "_center": "d", "_scale": "d", "scalings_": "dr"}
         | {"explained_variance_ratio_": "k", "coef_": "ed", "intercept_": "e"},
         {"feature_names_in_": "d", "covariance_": "dd", "_target": ""},
     )
@@ -175,6 +175,7 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
             intercept_=intercept,
             _mean=fit.counts @ fit.means / fit.counts.sum(),
             _center=xbar * (self.solver == "svd"),
+            _scale=fit.scale,
             _target=y if isinstance(y, str) else None,
         )
 
@@ -390,7 +391,8 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
         source, target = open_source(X), self._target
         data = source.description
         if target is not None and data.width == self.n_features_in_ + 1:
-            if data.rereadable and not isinstance(X, Source) and target in (data.names or [target]):
+            has_it = target in data.names if data.names else bool(source.files)
+            if has_it and data.rereadable and not isinstance(X, Source):
                 source = scan(X, exclude=target)
             source = targets.without(source, target)
         return super()._open(source)
@@ -404,7 +406,9 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
         check_is_fitted(self)
         means = self.means_ - self.xbar_
         scores = means @ self.scalings_[:, : self._count]
-        return ScoreAxes.of("LD", means, scores, self._names, self.explained_variance_ratio_)
+        shares = self.explained_variance_ratio_
+        # LDA ignores the columns' units, and so do its arrows.
+        return ScoreAxes.from_scores("LD", means / self._scale, scores, self._names, shares)
 
     def _affine(self, coef: Array, intercept: Array) -> Affine:
         bias = np.clip(intercept + coef @ self._mean, -_LARGEST, _LARGEST)

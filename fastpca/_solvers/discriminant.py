@@ -24,6 +24,8 @@ class Rule(NamedTuple):
 class Whitening(NamedTuple):
     matrix: Array
     """W, with WᵀΣW = I. It leaves out the directions in which no class varies."""
+    scale: Array
+    """The columns' deviations, and 1 for those that do not vary."""
     least: float
     """The least eigenvalue of the correlations of the columns that vary."""
 
@@ -48,7 +50,9 @@ def _whitening(values: Array, vectors: Array, varies: Array, scale: Array, tol: 
     kept = values > max(tol**2, _NOISE * values.max(initial=0))
     matrix = np.zeros((len(varies), kept.sum()))
     matrix[varies] = vectors[:, kept] / scale[:, None] / np.sqrt(values[kept])
-    return Whitening(matrix, float(values.min(initial=1)))
+    every = np.ones(len(varies))
+    every[varies] = scale
+    return Whitening(matrix, every, float(values.min(initial=1)))
 
 
 def centred_rule(white: Array, means: Array, priors: Array, tol: float) -> Rule:

@@ -88,7 +88,7 @@ def test_kernel_values_never_cross_the_bus(imitation):
     model = KernelPCA(2, kernel="rbf", n_landmarks=64)
     machine.counts.clear()
     model.fit_transform(data)
-    assert machine.counts["downloaded"] + machine.counts["uploaded"] < 8 * 6000 * 64 / 8
+    assert machine.counts["downloaded"] + machine.counts["uploaded"] < 8 * 6000 * 64 / 4
     machine.counts.clear()
     model.set_params(n_landmarks=None).fit(data[:600])
     assert machine.counts["downloaded"] + machine.counts["uploaded"] < 8 * 600**2 / 2

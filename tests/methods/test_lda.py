@@ -112,8 +112,8 @@ def test_a_prior_of_zero():
 @pytest.mark.parametrize("backend", ["numpy", "numba"])
 @pytest.mark.parametrize(("flaw", "passes"), [(None, 1), ("collinear", 2), ("outlier", 2)])
 def test_float32_is_summed_quickly_only_where_that_is_safe(flaw, passes, backend):
-    rows, y = classes(64_000, 16)
-    rows = (rows + 100 * y[:, None] * (np.arange(16) == 3)).astype(np.float32)
+    rows, y = classes(54_000, 19)
+    rows = (rows + 100 * y[:, None] * (np.arange(19) == 3)).astype(np.float32)
     if flaw == "collinear":
         rows[:, 0] = rows[:, 1] + rows[:, 2]
     if flaw == "outlier":
@@ -121,7 +121,9 @@ def test_float32_is_summed_quickly_only_where_that_is_safe(flaw, passes, backend
     ours, theirs = Lda(backend=backend).fit(rows, y), Theirs().fit(rows.astype(float), y)
     assert ours.plan_.passes == passes
     assert ours.transform(rows[:9]).dtype == np.float32
-    assert_same_columns(ours.transform(rows[1:99]), theirs.transform(rows[1:99]), 1e-4)
+    expected = theirs.transform(rows[1:99])
+    sizes = np.abs(expected).max(axis=0)
+    assert_same_columns(ours.transform(rows[1:99]) / sizes, expected / sizes, 1e-5)
 
 
 def test_a_large_offset():
@@ -190,7 +192,7 @@ def test_gaps(tmp_path):
         ({}, iter([X[1:]]), Y, "900 entries for 899 rows"),
         ({}, X, 0 * Y, "at least 2 classes"),
         ({}, X[:3], [0, 1, 2], "more than the number of classes"),
-        ({}, FRAME, "a", "Unknown label type"),
+        ({}, FRAME.round(1), "a", "Unknown label type"),
         ({}, FRAME, "kind", "no column 'kind'"),
         ({}, scan(FRAME), "kind", "no label column 'kind'"),
         ({"n_components": 4}, X, Y, "n_classes - 1"),

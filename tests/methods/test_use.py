@@ -1,5 +1,6 @@
 """Both methods in files, pickles, commands and plots, and within the memory limit."""
 
+import doctest
 import json
 import pickle
 import pickletools
@@ -16,6 +17,7 @@ from sklearn import decomposition, discriminant_analysis
 
 from fastpca import KernelPCA, LinearDiscriminantAnalysis, load, plot
 from fastpca._cli import cli
+from fastpca._estimators import method as shared
 from tests.methods.helpers import assert_same_columns, classes
 from tests.test_memory import growth
 
@@ -77,6 +79,13 @@ def test_newer_and_damaged_files_are_refused(name, tmp_path):
             load(path)
     with pytest.raises(ValueError, match="Upgrade fastpca"):
         type(model)().__setstate__(model.__getstate__() | {"_format_version": 2})
+
+
+def test_the_examples_of_the_shared_methods(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(shared, verbose=False)
+    assert attempted
+    assert not failed
 
 
 def test_a_function_cannot_be_saved(tmp_path):
