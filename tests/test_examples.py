@@ -41,6 +41,10 @@ def test_pipeline(run):
     run("pipeline.md")
 
 
+def test_methods(run):
+    run("methods.md")
+
+
 def test_countries(run, real_data, tmp_path):
     shutil.copy(real_data / "messy" / "world-data-2023.csv", tmp_path)
     run("countries.md")
