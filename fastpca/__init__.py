@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from fastpca._compression import Archive, Compression, compress, decompress, open_archive
     from fastpca._core.plan import Plan
     from fastpca._estimators.diagnosis import Diagnosis
-    from fastpca._estimators.pca import PCA, load
+    from fastpca._estimators.kernel_pca import KernelPCA
+    from fastpca._estimators.lda import LinearDiscriminantAnalysis
+    from fastpca._estimators.loading import load
+    from fastpca._estimators.pca import PCA
     from fastpca._estimators.summary import Summary
     from fastpca._io import scan
 
@@ -24,6 +27,8 @@ __all__ = [
     "Clustering",
     "Compression",
     "Diagnosis",
+    "KernelPCA",
+    "LinearDiscriminantAnalysis",
     "Plan",
     "Summary",
     "backends",
@@ -43,13 +48,15 @@ _HOMES = {
     "Clustering": "_analysis.cluster",
     "Compression": "_compression",
     "Diagnosis": "_estimators.diagnosis",
+    "KernelPCA": "_estimators.kernel_pca",
+    "LinearDiscriminantAnalysis": "_estimators.lda",
     "Plan": "_core.plan",
     "Summary": "_estimators.summary",
     "backends": "_backends",
     "cluster": "_analysis.cluster",
     "compress": "_compression",
     "decompress": "_compression",
-    "load": "_estimators.pca",
+    "load": "_estimators.loading",
     "open_archive": "_compression",
     "report": "_analysis.report",
     "scan": "_io",

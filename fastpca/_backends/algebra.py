@@ -43,6 +43,15 @@ class Algebra(Memory):
             rows = rows.toarray() if sparse.issparse(rows) else rows
             yield slice(start, start + height), np.subtract(rows, shift, dtype=np.float64)
 
+    def apply(self, function: str, array: Dense, *operands: float) -> Dense:
+        """Overwrite an array with the NumPy ufunc of this name, and return it."""
+        return getattr(np, function)(array, *operands, out=array)
+
+    def group_sums(self, rows: Dense, groups: Array, count: int) -> Array:
+        """Return the sum of the rows in each of `count` groups, on the host."""
+        ones, starts = np.ones(len(rows), rows.dtype), np.arange(len(rows) + 1)
+        return sparse.csc_array((ones, groups, starts), (count, len(rows))) @ rows
+
     def add_outer(self, matrix: Dense, left: Array, right: Array) -> None:
         add_outer(matrix, left, right)
 

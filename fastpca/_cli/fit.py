@@ -2,7 +2,7 @@ import json
 
 import click
 
-from fastpca._cli import messages
+from fastpca._cli import messages, methods
 from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
 from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
@@ -13,6 +13,7 @@ from fastpca._cli.reading import reading_options
 @click.option("-o", "--output", metavar="MODEL", help="Save the model, as .npz.")
 @click.option("--summary", "tables", metavar="FILE", help="Write its tables: .csv, .tsv or .xlsx.")
 @fitting_options
+@methods.method_options
 @reading_options
 @click.option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it.")
 @click.option("--explain", is_flag=True, help="Print the plan, and do no work.")
@@ -22,12 +23,19 @@ def fit(
     output: str | None,
     tables: str | None,
     settings: Given,
+    method: Given,
     reading: Given,
     checkpoint: str | None,
     explain: bool,
     as_json: bool,
 ) -> None:
-    """Find the principal components of files, folders or globs."""
+    """Find the principal components of files, folders or globs, or a kernel's, or LDA's."""
+    if method:
+        if checkpoint is not None or tables is not None:
+            raise click.UsageError("--checkpoint and --summary go with neither --kernel nor --lda.")
+        methods.fit(inputs, output, settings | method, reading, explain=explain, as_json=as_json)
+        return
+
     from dataclasses import asdict
 
     from fastpca._core.options import Options

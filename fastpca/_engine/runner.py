@@ -102,16 +102,20 @@ class Runner:
     def parts(self) -> list[Part]:
         return self.source.parts(self.part_count)
 
+    @cached_property
+    def counts(self) -> list[int]:
+        """The rows of each part. It takes a pass to count those of some formats."""
+        if all(part.rows is not None for part in self.parts):
+            return [part.rows or 0 for part in self.parts]
+        task = partial(_count_rows, self.backend.plan.block_rows)
+        with self.watched() as tick:
+            return self.backend.executor.map(task, self.parts, [None] * len(self.parts), tick)
+
     def split(self, values: Array, name: str) -> list[Array]:
         """Cut an array that has an entry for each row into the shares of the parts."""
         if len(self.parts) == 1:
             return [values]
-        counts = [part.rows or 0 for part in self.parts]
-        if any(part.rows is None for part in self.parts):
-            task = partial(_count_rows, self.backend.plan.block_rows)
-            with self.watched() as tick:
-                counts = self.backend.executor.map(task, self.parts, [None] * len(counts), tick)
-        if sum(counts) != len(values):
+        if sum(counts := self.counts) != len(values):
             raise ValueError(f"{name} has {len(values)} entries for {sum(counts)} rows.")
         return np.split(values, np.cumsum(counts[:-1]))
 

@@ -714,28 +714,6 @@ class PCA(TransformerMixin, BaseEstimator):
         return cls(**fitted.settings.arguments)._hold(fitted)
 
 
-def load(path: FilePath) -> PCA:
-    """Read a model that `PCA.save` or `fastpca fit` wrote.
-
-    Parameters
-    ----------
-    path : path
-        A model file, or an archive, whose model is then read. No code in it is run.
-
-    Returns
-    -------
-    PCA
-
-    Examples
-    --------
-    >>> import fastpca
-    >>> fastpca.PCA(1).fit([[3, 0], [-3, 0], [0, 1], [0, -1]]).save("model.npz")
-    >>> fastpca.load("model.npz").transform([[2, 5]])
-    array([[2.]])
-    """
-    return PCA._from_saved(model_file.load(path))
-
-
 def _matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:
     source = matched(names, width, source)
     message = None

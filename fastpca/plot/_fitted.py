@@ -8,6 +8,7 @@ import numpy as np
 
 from fastpca._core.model import Model
 from fastpca._core.types import Array
+from fastpca._estimators.axes import ScoreAxes
 from fastpca.plot._style import percent
 
 if TYPE_CHECKING:
@@ -25,6 +26,11 @@ def model_of(pca: Fitted) -> Model:
     return pca._current()
 
 
+def map_model(pca: Fitted) -> Model:
+    """The maps take KernelPCA and LinearDiscriminantAnalysis too."""
+    return pca._axes() if hasattr(pca, "_axes") else model_of(pca)
+
+
 def positions(model: Model, pcs: Sequence[int]) -> list[int]:
     """Return the indices of components that are numbered from 1, as on the axes."""
     for pc in pcs:
@@ -36,6 +42,9 @@ def positions(model: Model, pcs: Sequence[int]) -> list[int]:
 
 
 def title(model: Model, index: int) -> str:
+    if isinstance(model, ScoreAxes):
+        share = "" if model.shares is None else f" ({percent(model.shares[index])})"
+        return f"{model.prefix}{index + 1}{share}"
     return f"PC{index + 1} ({percent(model.ratios[index])})"
 
 

@@ -32,6 +32,7 @@ from fastpca.plot._fitted import (
     column_name,
     largest,
     loadings_of,
+    map_model,
     model_of,
     positions,
     title,
@@ -66,7 +67,7 @@ def scores(
 
     Parameters
     ----------
-    pca : PCA
+    pca : PCA, KernelPCA or LinearDiscriminantAnalysis
         A fitted model.
     X : array, table, path, folder, glob or list of those
         Rows, as `pca.transform` takes them.
@@ -95,7 +96,7 @@ def scores(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('PC1 (92.5%)', 'PC2 (5.3%)')
     """
-    model = model_of(pca)
+    model = map_model(pca)
     shown = _shown(model, pcs)
     points, colors, names = _read(pca, X, shown, color, labels)
     return draw_map(
@@ -122,7 +123,7 @@ def biplot(
 
     Parameters
     ----------
-    pca : PCA
+    pca : PCA, KernelPCA or LinearDiscriminantAnalysis
         A fitted model.
     X : array, table, path, folder, glob or list of those
         Rows, as `pca.transform` takes them.
@@ -148,7 +149,7 @@ def biplot(
     >>> [name.get_text() for name in ax.texts if name.get_text()]
     ['column 2', 'column 0']
     """
-    model = model_of(pca)
+    model = map_model(pca)
     if len(shown := _shown(model, pcs)) != 2:
         raise ValueError(f"A biplot shows two components, not {len(shown)}.")
     points, colors, names = _read(pca, X, shown, color, labels)
@@ -284,7 +285,10 @@ def _read(
 ) -> tuple[Array, Groups | Shades | None, Array | None]:
     named = isinstance(color, str) or isinstance(labels, str)
     source = open_twice(X, "Naming a column") if named else scan(X)
-    points = read_scores(model_of(pca), source, pca._options(), max(shown) + 1)[:, shown]
+    if hasattr(pca, "_axes"):
+        points = pca._scores(pca._open(source)).on_host()[:, shown]
+    else:
+        points = read_scores(model_of(pca), source, pca._options(), max(shown) + 1)[:, shown]
     values = per_row(color, "color", source, len(points))
     name = color if isinstance(color, str) else getattr(color, "name", None)
     colors = None if values is None else coloring(values, None if name is None else str(name))

@@ -39,6 +39,8 @@ CONTENTS = {
         **{name: arrays.elementwise(getattr(np, name)) for name in ("isnan", "isinf", "isfinite")},
         **{name: arrays.elementwise(getattr(np, name)) for name in ("log1p", "expm1", "arange")},
         **{name: arrays.elementwise(getattr(np, name)) for name in ("searchsorted", "bincount")},
+        **{name: arrays.elementwise(getattr(np, name)) for name in ("exp", "tanh", "sqrt")},
+        **{name: arrays.elementwise(getattr(np, name)) for name in ("minimum", "power")},
         "RawKernel": RawKernel,
         "get_default_memory_pool": machine.MemoryPool,
     },

@@ -54,6 +54,7 @@ def elementwise(function):
             function(*map(_flushed, arguments), out=operand(out))
         return out
 
+    apply.at = lambda *arguments: function.at(*map(operand, arguments))
     return apply
 
 
