@@ -4,15 +4,21 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import gettempdir
 
+from fastpca._system.places import Named, Place, Url, place
 from fastpca._system.scratch import OLD, scratch_folder
 
 
-def check_target(path: str | os.PathLike[str], *, store: bool = False) -> Path:
+def check_target(path: Named, *, store: bool = False) -> Place:
     """Return where `path` leads, if a file can be put there, or with `store` a Zarr folder."""
-    target = Path(path).expanduser().resolve()
+    target = place(path).resolve()
+    if isinstance(target, Url):
+        _check_url(target, store)
+        return target
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     if not os.access(target.parent, os.W_OK):
@@ -30,9 +36,17 @@ def check_target(path: str | os.PathLike[str], *, store: bool = False) -> Path:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, store: bool = False) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the body has succeeded."""
+def replacing(path: Named, *, store: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the body has succeeded.
+
+    It is a local path, even for a URL.
+    """
     target = check_target(path, store=store)
+    if isinstance(target, Url):
+        with scratch_folder(Path(gettempdir())) as folder:
+            yield (scratch := folder / target.name)
+            (_upload_store if store else Url.upload)(target, scratch)
+        return
     # Beside the target, because a rename is atomic only within one file system.
     with scratch_folder(target.parent) as folder:
         scratch = folder / target.name
@@ -50,6 +64,36 @@ def replacing(path: str | os.PathLike[str], *, store: bool = False) -> Iterator[
         elif target.exists():
             shutil.copymode(target, scratch)
         scratch.replace(target)
+
+
+def _check_url(target: Url, store: bool) -> None:
+    if target.is_web:
+        raise OSError(f"Cannot write {target}: a web address can only be read.")
+    with suppress(PermissionError):  # The right to write may come without the right to look.
+        if target.is_dir() or (store and target.exists()):
+            raise FileExistsError(
+                f"Cannot write {target}: it exists, and a store cannot replace a folder in one "
+                "step. Remove it, or choose another name."
+            )
+        bucket = Url(target.store, target.key.partition("/")[0], target.origin)
+        if target.store.async_impl and bucket.key and not bucket.exists():
+            raise FileNotFoundError(f"Cannot write {target}: the bucket {bucket} does not exist.")
+
+
+def _upload_store(target: Url, folder: Path) -> None:
+    """The header goes last: until it is there, the chunks are no array."""
+    files = {file: target / file.relative_to(folder).as_posix() for file in folder.rglob("*")}
+    chunks = [file for file in files if file.is_file() and file.name != "zarr.json"]
+    try:
+        for parent in {files[file].parent for file in chunks}:
+            parent.mkdir()
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(Url.upload, map(files.__getitem__, chunks), chunks))
+        (target / "zarr.json").upload(folder / "zarr.json")
+    except BaseException:
+        with suppress(OSError), target.asking() as remote:
+            remote.rm(target.key, recursive=True)
+        raise
 
 
 def _is_zarr_array(folder: Path) -> bool:
