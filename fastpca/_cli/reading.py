@@ -22,7 +22,7 @@ _OPTIONS = {
         "--columns", **_LIST, help="Use these columns: names, positions from 0, or ranges (1-13)."
     ),
     "exclude": click.option("--exclude", **_LIST, help="Leave these columns out."),
-    "key": click.option("--key", metavar="NAME", help="The array to read in a file of several."),
+    "key": click.option("--key", metavar="NAME", help="The array, variable or sheet to read."),
     "separator": click.option(
         "--separator", metavar="CHAR", help="Text: what parts the fields; also tab or space."
     ),
@@ -35,9 +35,21 @@ _OPTIONS = {
     "skip_lines": click.option(
         "--skip-lines", type=click.IntRange(0), metavar="N", help="Text: lines above the table."
     ),
-    "na_values": click.option("--na-values", **_LIST, help="Text: more spellings of a gap."),
+    "na_values": click.option("--na-values", **_LIST, help="More values that stand for a gap."),
     "encoding": click.option("--encoding", metavar="NAME", help="Text: such as cp1251."),
+    "transpose": click.option(
+        "--transpose", is_flag=True, default=None, help="The file's columns are the samples."
+    ),
+    "raw": click.option(
+        "--raw", is_flag=True, default=None, help="Ignore scale_factor, add_offset and fill values."
+    ),
 }
+
+
+keep_option = click.option("--keep", **_LIST, help="The labels to carry over. By default, all.")
+vector_column_option = click.option(
+    "--vector-column", metavar="NAME", help="Write the numbers as one list column."
+)
 
 
 def reading_options(command: Command) -> Command:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from fastpca._core.options import format_bytes
+
 
 @dataclass(frozen=True)
 class Description:
@@ -33,10 +35,19 @@ class Description:
     """(h, w[, c]) when each row is a flattened image."""
     label_bytes: int = 0
     """What `labelled_blocks` holds on top of `reader_bytes`, with the blocks that are in use."""
+    download_bytes: int = 0
+    """What one pass fetches from a store, at most."""
 
     @property
     def rereadable(self) -> bool:
         return self.home != "stream"
+
+    def downloads(self, passes: int) -> str:
+        """Return what a plan's reason says of an input in a store."""
+        if not self.download_bytes:
+            return ""
+        each = f", {format_bytes(self.download_bytes)} in each pass" * (passes > 1)
+        return f", and will download up to {format_bytes(passes * self.download_bytes)}{each}"
 
     @property
     def row_bytes(self) -> int:

@@ -1,15 +1,16 @@
 """Inputs: each kind of data as a `Source`."""
 
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from fastpca._io.base import Source
 from fastpca._io.options import ScanOptions
-from fastpca._io.recognise import open_images, open_object
+from fastpca._io.recognise import open_object
 from fastpca._io.shards import select
 
 __all__ = ["Source", "open_source", "scan", "select"]
+
+T = TypeVar("T", bound=str | float)
 
 _DEFAULTS = ScanOptions()
 
@@ -29,21 +30,26 @@ def scan(
     decimal: str | None = None,
     header: bool | None = None,
     skip_lines: int | None = None,
-    na_values: Iterable[str] | str | None = None,
+    na_values: Iterable[str | float] | str | float | None = None,
     encoding: str | None = None,
+    transpose: bool = False,
+    raw: bool = False,
+    storage_options: Mapping[str, object] | None = None,
 ) -> Source:
     """Open an input that needs options, to pass as `X`. Only its first rows are read.
 
+    An option that the input cannot honour is an error.
+
     Parameters
     ----------
-    data : path, folder, glob, list of those, table or array
+    data : path, URL, folder, glob, list of those, table or array
         An array of shape (n, h, w[, c]) is taken as n images.
     columns, exclude : list of str or int, optional
         The columns to use, and to leave out: names, positions that count from 0 over all fields,
         or ranges such as "1-13". By default, a table's one list column, or else all its numbers.
         The other columns become labels.
     key : str, optional
-        The array to read, in a file that holds several.
+        The array, variable or sheet to read, in an input that holds several.
     separator : str, optional
         The character between the fields of a text table; " " stands for any run of blanks.
     decimal : {".", ","}, optional
@@ -52,10 +58,17 @@ def scan(
         Whether a text table's first row names its columns.
     skip_lines : int, optional
         The number of lines above a text table.
-    na_values : list of str, optional
-        More spellings of a missing value in a text table.
+    na_values : list of str or float, optional
+        More values that stand for a gap, such as -999. Words count only in text and sheets.
     encoding : str, optional
         The encoding of a text table, such as "cp1251".
+    transpose : bool, default False
+        Whether the columns are the samples. Row names become feature names, and `columns` and
+        `exclude` choose samples.
+    raw : bool, default False
+        Whether to ignore `scale_factor`, `add_offset`, `_FillValue` and `missing_value`.
+    storage_options : dict, optional
+        What fsspec needs for a URL, such as an endpoint or credentials.
 
     Returns
     -------
@@ -97,15 +110,16 @@ def scan(
         skip_lines=skip_lines,
         na_values=tuple(map(str, _listed(na_values))),
         encoding=encoding,
+        transpose=bool(transpose),
+        raw=bool(raw),
+        storage_options=storage_options or None,
     )
     if isinstance(data, Source) and options != _DEFAULTS:
         raise ValueError("This input is already open. Give all options in one call of scan.")
-    if isinstance(data, np.ndarray) and data.ndim in (3, 4):
-        return open_images(data, options)
-    return open_object(data, options)
+    return open_object(data, options, images=True)
 
 
-def _listed(items: Iterable[str | int] | int | None) -> tuple[str | int, ...]:
+def _listed(items: Iterable[T] | T | None) -> tuple[T, ...]:
     if items is None:
         return ()
     return tuple(items) if isinstance(items, Iterable) and not isinstance(items, str) else (items,)

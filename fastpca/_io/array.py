@@ -1,13 +1,14 @@
 """Arrays in memory, dense or sparse."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from fastpca._core.description import Description
-from fastpca._core.types import Values
+from fastpca._core.types import Array, Values
 from fastpca._io.base import Part, Source, even_ranges
 
 
@@ -41,14 +42,41 @@ def as_matrix(data: Values) -> Values:
         check_shape(data.shape)
         matrix = sparse.csr_array(data)
     else:
-        if np.ma.is_masked(data):
-            data = data.astype(np.result_type(data.dtype, np.float32)).filled(np.nan)
-        matrix = np.asarray(data)
+        matrix = unmasked(data)
         if matrix.dtype == object:
-            matrix = matrix.astype(np.float64)
+            matrix = _numbers(matrix)
+        elif matrix.dtype.name.startswith(("bfloat", "float8")):
+            matrix = matrix.astype(np.float32)
         check_shape(matrix.shape)
     check_dtype(matrix.dtype)
     return matrix
+
+
+def unmasked(data: Values) -> Array:
+    """Return an array with NaN for what is masked, in the whole or in a list of its rows."""
+    if isinstance(data, Sequence) and any(
+        hasattr(row, "mask") or hasattr(row, "detach") for row in data
+    ):
+        return np.asarray(list(map(unmasked, data)))
+    if hasattr(data, "detach"):
+        data = data.detach()
+        data = data.float() if "bfloat" in str(data.dtype) else data
+    array = np.asanyarray(data)  # A variable of netCDF4 shows its mask only now.
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    floats = array.astype(np.result_type(array.dtype, np.float32))
+    return np.where(np.ma.getmaskarray(array), np.nan, np.asarray(floats))
+
+
+def _numbers(cells: Array) -> Array:
+    if cells.ndim == 1 and len(cells) and any(np.ndim(cell) for cell in cells[:1000]):
+        width = max(map(np.size, cells))
+        if any(np.ndim(cell) and np.size(cell) != width for cell in cells):
+            raise ValueError("The vectors differ in length. All need one length.")
+        return np.array([unmasked(c) if np.ndim(c) else [np.nan] * width for c in cells], float)
+    if pandas := sys.modules.get("pandas"):  # Its NA is no float.
+        cells = np.where(pandas.isna(cells), np.nan, cells)
+    return cells.astype(np.float64)
 
 
 def row_range(matrix: Values, start: int, stop: int) -> Values:
@@ -106,3 +134,7 @@ class ArraySource(Source):
 
     def panel(self, start: int, stop: int) -> Values:
         return self.matrix[:, start:stop]
+
+    def transposed(self) -> Source | None:
+        plain = type(self) is ArraySource
+        return ArraySource(as_matrix(self.matrix.T)) if plain else None

@@ -3,16 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fastpca._core.description import Description
 from fastpca._core.types import Values
+from fastpca._system.places import Place
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from fastpca._io.options import ScanOptions
 
 LABEL_BYTES = 2**21
 """A block ends early once its labels are about this large."""
@@ -46,6 +48,13 @@ class Part(ABC):
         """Yield the same rows with their labels, in shorter blocks where those are long."""
         return map(Labelled, self.blocks(height))
 
+    def wrapped(self, wrap: Callable[["Part"], "Part"]) -> "Part":
+        return wrap(self)
+
+    def early(self) -> "Part":
+        """Return the same rows, on their way already if they come from a store."""
+        return self
+
     @abstractmethod
     def name_row(self, row: int) -> str:
         """Say where this part's row `row` is, for a message: "row 12 of b.npy"."""
@@ -55,10 +64,12 @@ class Source(ABC):
     """A matrix of real numbers, wherever it is stored. It knows nothing of PCA."""
 
     description: Description
-    files: Sequence[Path] = ()
+    files: Sequence[Place] = ()
     """The files and stores that it reads."""
     notes: Sequence[str] = ()
     """What a user should be told of how the input was read, such as the columns set aside."""
+    reads_gaps = False
+    """Whether it applies `na_values` itself."""
 
     @abstractmethod
     def parts(self, count: int) -> list[Part]:
@@ -79,6 +90,22 @@ class Source(ABC):
     def within(self, budget: int) -> "Source":
         """Return the same rows, read so as to leave half of `budget` free if that is possible."""
         return self.lean() if 2 * self.description.reader_bytes > budget else self
+
+    def taking(self, options: "ScanOptions") -> "Source | None":
+        """Return the rows under `columns` and `exclude`, if the source applies those itself."""
+        return None
+
+    def transposed(self) -> "Source | None":
+        """Return the columns as rows, if that takes no copy."""
+        return None
+
+    def keeping(self, names: Sequence[str]) -> "Source":
+        """Return the same rows, with at least these of its labels."""
+        return self
+
+    def label_fields(self) -> tuple[object, ...]:
+        """Return what is equal for two sources whose labels have the same names and kinds."""
+        return ()
 
     def transposed_parts(self, count: int) -> list[Part]:
         """Split the columns into parts whose blocks are transposed panels."""

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, Self
@@ -16,8 +16,10 @@ from fastpca._io.base import Source
 from fastpca._io.errors import InputError, listing
 from fastpca._io.options import Picks, ScanOptions
 
-Kind = Literal["number", "list", "index", "empty", "other"]
-"""A "list" holds an embedding in each cell. An "index" holds numbers that name the rows."""
+Kind = Literal["number", "list", "short", "opaque", "index", "empty", "other"]
+"""A "list" holds an embedding in each cell, and an "opaque" one that cannot be read. "short" text
+spells a few numbers, such as a point on a map. An "index" holds numbers that name the rows."""
+VECTORS = ("list", "short")
 
 
 class Field(NamedTuple):
@@ -31,16 +33,24 @@ class Selection:
 
     fields: Sequence[Field]
     used: Sequence[int]
+    kept: Sequence[str] | None = None
+    """The labels that are wanted, if not all are."""
+
+    def keeping(self, names: Sequence[str]) -> "Selection":
+        """If a name is not here, all stay: it may be a label from elsewhere, or a mistake."""
+        known = set(names) <= set(map(self.title, self.labels))
+        return replace(self, kept=tuple(names)) if known else self
 
     @cached_property
     def labels(self) -> list[int]:
         others = np.delete(np.arange(len(self.fields)), np.array(self.used, int)).tolist()
+        others = [i for i in others if self.kept is None or self.title(i) in self.kept]
         return [i for i in others if self.fields[i] != (None, "empty")]
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
         chosen = [self.fields[i] for i in self.used]
-        if any(field.name is None or field.kind == "list" for field in chosen):
+        if any(field.name is None or field.kind in VECTORS for field in chosen):
             return None
         return tuple(str(field.name) for field in chosen)
 
@@ -56,10 +66,10 @@ class Selection:
         groups = {
             "Columns used": self.used,
             "Columns set aside as labels": [
-                i for i in labels if self.fields[i].kind in ("other", "index")
+                i for i in labels if self.fields[i].kind in ("other", "opaque", "index")
             ],
             "Numeric columns left out": [
-                i for i in labels if self.fields[i].kind in ("number", "list")
+                i for i in labels if self.fields[i].kind in ("number", *VECTORS)
             ],
             "Empty columns left out": [i for i in labels if self.fields[i].kind == "empty"],
         }
@@ -84,6 +94,17 @@ class Tabular(Source):
     @abstractmethod
     def use(self, columns: Selection) -> None:
         """Take these columns, and set `description` and `notes` to match."""
+
+    def taking(self, options: ScanOptions) -> Source | None:
+        return self
+
+    def keeping(self, names: Sequence[str]) -> Source:
+        twin = copy(self)
+        twin.use(self.columns.keeping(names))
+        return twin
+
+    def label_fields(self) -> tuple[object, ...]:
+        return tuple(self.columns.fields[i] for i in self.columns.labels)
 
     def matching(self, names: Sequence[str]) -> Self:
         """Return a copy whose features are the fields of these names, in this order."""
@@ -112,6 +133,12 @@ def choose(fields: Sequence[Field], options: ScanOptions) -> Selection:
             raise InputError(
                 f"it has several list columns: {listing(fields[i].name for i in used)}. "
                 "Choose with --columns NAME (columns= in fastpca.scan)."
+            )
+        if not used and (odd := [fields[i].name for i in kept if fields[i].kind == "opaque"]):
+            raise InputError(
+                f"column {odd[0]!r} seems to hold the vectors, in a form that cannot be read. "
+                "Store them as lists of numbers, or leave it out with --exclude (exclude= in "
+                "fastpca.scan) to use the other columns."
             )
         used = used or [i for i in kept if fields[i].kind == "number"]
     if not used:

@@ -10,6 +10,13 @@ class InputError(ValueError):
     """A fault that a reader has explained. `blaming` adds the name of the input."""
 
 
+class EmptyError(InputError):
+    """An input with no rows. Among other shards, it is passed over."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0] if self.args else 'it has no rows'}. Restore it, or leave it out."
+
+
 class ChangedError(ValueError):
     """Its argument is a file or a store."""
 

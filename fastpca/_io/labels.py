@@ -1,6 +1,6 @@
 """Keeps blocks short where labels are long: a row's text may outweigh its numbers a hundredfold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -56,6 +56,23 @@ def beside(blocks: Iterator[Array], batches: Iterator[pa.RecordBatch]) -> Iterat
                 rows, size = rows + len(batch), size + size_of(batch)
             yield Labelled(values[:rows], pa.Table.from_batches(held).combine_chunks())
             values = values[rows:]
+
+
+def united(tables: Iterable[pa.Table | None]) -> pa.Schema:
+    """Return every column of some tables. One that holds only nulls takes another's type."""
+    kinds: dict[str, pa.DataType] = {}
+    for field in (field for table in tables if table is not None for field in table.schema):
+        if kinds.get(field.name, pa.null()) == pa.null():
+            kinds[field.name] = field.type
+    return pa.schema(kinds)
+
+
+def padded(labels: pa.Table | None, schema: pa.Schema, rows: int) -> pa.Table:
+    columns = {field.name: pa.nulls(rows, field.type) for field in schema}
+    if labels is not None:
+        own = zip(labels.column_names, labels.columns, strict=True)
+        columns |= {name: cells for name, cells in own if cells.type != pa.null()}
+    return pa.table(columns)
 
 
 def _row_sizes(labels: pa.Table | pa.RecordBatch) -> Array:

@@ -1,11 +1,25 @@
 """What a user can say of how an input is to be read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from fastpca._io.errors import InputError
 
 Picks: TypeAlias = Sequence[str | int]
 """Columns, by name, by position, or as a range of positions such as "1-13"."""
+
+PURPOSES = {
+    "key": "inputs that hold several arrays",
+    "separator": "text tables",
+    "encoding": "text tables",
+    "decimal": "text tables and sheets",
+    "header": "text tables and sheets",
+    "skip_lines": "text tables and sheets",
+    "raw": "values that are stored packed, or with a fill value",
+    "storage_options": "URLs",
+}
+"""The options that only some inputs can honour."""
 
 
 @dataclass(frozen=True)
@@ -21,5 +35,15 @@ class ScanOptions:
     skip_lines: int | None = None
     na_values: Sequence[str] = ()
     encoding: str | None = None
+    transpose: bool = False
+    raw: bool = False
+    storage_options: Mapping[str, object] | None = field(default=None, repr=False)
     shards: int = 1
     """Not a keyword: the number of files that are opened together."""
+
+    def only(self, takes: Collection[str], what: str) -> None:
+        """Refuse the options that `what` would ignore. All inputs take the others."""
+        for name, purpose in PURPOSES.items():
+            if name not in takes and getattr(self, name) != getattr(ScanOptions, name):
+                flag = "" if name == "storage_options" else f"--{name.replace('_', '-')} or "
+                raise InputError(f"{flag}{name}= is for {purpose}, not for {what}. Leave it out.")

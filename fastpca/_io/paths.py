@@ -5,11 +5,14 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from fastpca._io.errors import listing
+from fastpca._system.places import Place, Status, Url
 
 # The module of this package that reads each suffix.
 READERS = {
@@ -21,10 +24,14 @@ READERS = {
         "feather": ".feather .arrow .arrows .ipc",
         "hdf5": ".h5 .hdf5 .hdf .h5ad",
         "zarr": ".zarr",
+        "netcdf": ".nc .nc4 .cdf .netcdf",
+        "matlab": ".mat",
+        "market": ".mtx .mm",
+        "sheets": ".xlsx .xlsm .xlsb .xls .ods",
         "safetensors": ".safetensors",
         "vecs": ".fvecs .bvecs .ivecs",
         "images": ".png .jpg .jpeg .pgm .ppm .pbm .bmp .gif .tif .tiff .webp",
-        "text": ".csv .tsv .tab .psv .txt .dat .data",
+        "text": ".csv .tsv .tab .psv .txt .dat .data .vec",
     }.items()
     for suffix in suffixes.split()
 }
@@ -32,26 +39,48 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 STORE_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 
 
-def reader_of(path: Path) -> str | None:
+def reader_of(path: Place) -> str | None:
     if path.is_dir():
-        return "zarr" if any((path / marker).exists() for marker in STORE_MARKERS) else None
+        if isinstance(path, Url) and path.suffix.lower() == ".zarr":
+            return "zarr"
+        if any((path / marker).exists() for marker in STORE_MARKERS):
+            return "zarr"
+        return "tenx" if tenx_files(path) else None
     if path.suffix.lower() in COMPRESSIONS:
-        return "text" if READERS.get(Path(path.stem).suffix.lower(), "text") == "text" else None
+        inner = READERS.get(Path(path.stem).suffix.lower(), "text")
+        return inner if inner in ("text", "market") else None
     return READERS.get(path.suffix.lower())
 
 
-def expand(inputs: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[Path]]:
+def tenx_files(folder: Place) -> list[Place]:
+    """Return the matrix, the barcodes and the features, if they are one sample of Cell Ranger's."""
+    matrices: list[Place] = [*folder.glob("*matrix.mtx*")]
+    if len(matrices) != 1:
+        return []
+    prefix, held = matrices[0].name.rpartition("matrix.mtx")[0], list[Place](folder.iterdir())
+    lists = [
+        [
+            file
+            for file in held
+            if re.fullmatch(rf"{re.escape(prefix)}({name})\.tsv(\.\w+)?", file.name)
+        ]
+        for name in ("barcodes", "features|genes")
+    ]
+    return [*matrices, lists[0][0], lists[1][0]] if all(lists) else []
+
+
+def expand(inputs: Iterable[Place | str]) -> tuple[list[Place], list[Place]]:
     """Return the files and stores to read, and those that were passed over.
 
     A file that several names lead to is read once. Only an input that is repeated to the letter
     is read again.
     """
-    found: list[Path] = []
-    passed: list[Path] = []
-    named: set[Path] = set()
+    found: list[Place] = []
+    passed: list[Place] = []
+    named: set[Place] = set()
     owners: dict[object, str] = {}
     for given in inputs:
-        listed, data = [], []
+        listed, data = list[Place](), list[Place]()
         for path in _matches(given):
             if path.is_dir() and not reader_of(path):
                 listed += (files := _walk(path))
@@ -66,14 +95,14 @@ def expand(inputs: Iterable[str | os.PathLike[str]]) -> tuple[list[Path], list[P
             if owners.setdefault(identity, str(given)) == str(given)
         }
         found += [path for path in dict.fromkeys(data) if path in taken]
-        passed += sorted(set(listed) - taken)
+        passed += sorted(set(listed) - taken, key=str)
     # A pattern, or the shell, may have matched a checkpoint too.
     if len(found) > 1 and (ours := set(filter(_is_ours, named))) and set(found) - ours:
-        return [path for path in found if path not in ours], passed + sorted(ours)
+        return [path for path in found if path not in ours], passed + sorted(ours, key=str)
     return found, passed
 
 
-def natural_key(path: Path) -> list[list[str | int]]:
+def natural_key(path: Place) -> list[list[str | int]]:
     """Sort part-2 before part-10."""
     return list(map(_name_key, path.parts))
 
@@ -84,17 +113,23 @@ def _name_key(name: str) -> list[str | int]:
     return [int(text) if i % 2 else text.casefold() for i, text in enumerate(texts)]
 
 
-def _matches(given: str | os.PathLike[str]) -> list[Path]:
-    if "://" in str(given):
-        raise FileNotFoundError(
-            f"Cannot read {given}: only local paths work. Download or mount it."
-        )
-    path = Path(given).expanduser()
-    if str(given) and path.exists():
+def _matches(given: Place | str) -> list[Place]:
+    path = Path(given) if isinstance(given, str) else given
+    if isinstance(path, Url):
+        if path.is_web and path.suffix.lower() == ".zarr":  # The web has no folders to ask about.
+            return [replace(path, seen=Status(0, "", folder=True))]
+        with suppress(FileNotFoundError):
+            if "*" not in str(path):
+                return [path.pinned()]
+    elif str(given) and path.exists():
         return [path.absolute()]
     if not re.search(r"[*?[]", str(path)):
         raise FileNotFoundError(f"Cannot read {given}: there is no such file or folder.")
-    paths = sorted(match.absolute() for match in _glob(path))
+    paths: list[Place] = []
+    if isinstance(path, Url):
+        paths += _pinned([url for url in path.glob() if not url.name.startswith(".")])
+    else:
+        paths += sorted(match.absolute() for match in _glob(path))
     # Spark and Dask leave _SUCCESS and _metadata among their shards.
     paths = [one for one in paths if reader_of(one) or not one.name.startswith("_")]
     if path.name == "**":  # That lists each folder as well as what it holds.
@@ -139,24 +174,51 @@ def _tree(top: Path, enters: Callable[[Path], bool]) -> dict[Path, list[Path]]:
     return tree
 
 
-def _walk(folder: Path) -> list[Path]:
-    tree = _tree(folder, lambda path: not (path.name.startswith("_") or reader_of(path)))
-    paths = (path for held in tree.values() for path in held)
-    files = (path for path in paths if not (path.name.startswith("_") and path.is_dir()))
+def _pinned(urls: list[Url]) -> list[Url]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(Url.pinned, urls))
+
+
+def _objects(folder: Url) -> list[Url]:
+    """One listing shows all depths, and the stores among them."""
+    depth, urls = len(folder.parts), folder.rglob("*")
+    marked = {url.parent for url in urls if url.name in STORE_MARKERS}
+    marked |= {url.parent for url in urls if "matrix.mtx" in url.name and tenx_files(url.parent)}
+    stores = {url.parts for url in marked}
+    shown = [
+        url
+        for url in dict.fromkeys([*urls, *marked])
+        if not any(name.startswith((".", "_")) for name in url.parts[depth:-1])
+        and not any(url.parts[:end] in stores for end in range(depth, len(url.parts)))
+        and not url.name.startswith(".")
+    ]
+    return [url for url in _pinned(shown) if url.is_file() or url in marked]
+
+
+def _walk(folder: Place) -> list[Place]:
+    files: Iterable[Place]
+    if isinstance(folder, Url):
+        files = _objects(folder)
+    else:
+        tree = _tree(folder, lambda path: not (path.name.startswith("_") or reader_of(path)))
+        paths = (path for held in tree.values() for path in held)
+        files = (path for path in paths if not (path.name.startswith("_") and path.is_dir()))
     return sorted(files, key=lambda path: list(zip(natural_key(path), path.parts, strict=True)))
 
 
-def _identity(path: Path) -> object:
+def _identity(path: Place) -> object:
     """Return what all the names of one file share. Some file systems number no inodes."""
+    if isinstance(path, Url):
+        return path
     with suppress(OSError):  # The reader of a broken link will say so.
         if (status := path.stat()).st_ino:
             return status.st_dev, status.st_ino
     return os.path.realpath(path)
 
 
-def _best_names(paths: list[Path]) -> dict[object, Path]:
+def _best_names(paths: list[Place]) -> dict[object, Place]:
     """Return one name for each file: the first, unless a later one goes through no link."""
-    names: dict[object, Path] = {}
+    names: dict[object, Place] = {}
     for path in paths:
         first = names.setdefault(identity := _identity(path), path)
         if first is not path and _links(path) < _links(first):
@@ -164,20 +226,22 @@ def _best_names(paths: list[Path]) -> dict[object, Path]:
     return names
 
 
-def _links(path: Path) -> int:
-    return sum(step.is_symlink() for step in (path, *path.parents))
+def _links(path: Place) -> int:
+    return 0 if isinstance(path, Url) else sum(step.is_symlink() for step in (path, *path.parents))
 
 
-def _is_ours(path: Path) -> bool:
+def _is_ours(path: Place) -> bool:
     """Whether a file is a checkpoint or a model, which may have any name."""
     if READERS.get(path.suffix.lower()) == "images" or not path.is_file():
         return False
+    if isinstance(path, Url) and READERS.get(path.suffix.lower(), "npz") != "npz":
+        return False  # Each look is a request.
     with path.open("rb", buffering=0) as file:
         start = file.read(1024)
     return start.startswith(b"PK") and b'{"kind": "fastpca ' in start
 
 
-def _data_files(folder: Path, files: list[Path]) -> list[Path]:
+def _data_files(folder: Place, files: list[Place]) -> list[Place]:
     """Return the files of the folder's one format. Beside any other, a .txt file is a remark."""
     known = {path: reader for path in files if (reader := reader_of(path)) and not _is_ours(path)}
     data = [path for path in known if path.suffix.lower() != ".txt"] or list(known)

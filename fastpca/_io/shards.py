@@ -1,8 +1,13 @@
 """Several sources, one below the other, and the matching of their columns by name."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib.util import find_spec
+from itertools import islice
 from math import ceil
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +18,15 @@ from fastpca._io.columns import Tabular
 from fastpca._io.errors import InputError, blaming, listing
 from fastpca._io.options import ScanOptions
 from fastpca._io.subset import Subset, join
+from fastpca._io.wrapped import Wrapped
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Shards are cut finer than the parts that are asked for, so that the parts come out even.
 CUTS_PER_PART = 8
 MAX_NOTES = 5
+EARLY_LINKS = 8
 
 
 def select(source: Source, names: Sequence[str]) -> Source:
@@ -25,6 +35,8 @@ def select(source: Source, names: Sequence[str]) -> Source:
         return source
     if isinstance(source, Shards):
         return Shards([select(shard, names) for shard in source.shards], source.titles)
+    if isinstance(source, Wrapped) and source.whole.description.names == source.description.names:
+        return source.around(select(source.whole, names))
     if not isinstance(source, Tabular):
         source = Subset(source, ScanOptions(), listing(source.files) or "the input")
     with blaming(source.where):
@@ -78,13 +90,37 @@ class Shards(Source):
             has_panels=all(one.has_panels for one in each),
             reader_bytes=max(one.reader_bytes for one in each),
             label_bytes=max(one.label_bytes for one in each),
+            download_bytes=sum(one.download_bytes for one in each),
             block_copies=max(one.block_copies for one in each) + (len(dtypes) > 1),
         )
 
     def lean(self) -> Source:
         return Shards([shard.lean() for shard in self.shards], self.titles)
 
+    def keeping(self, names: Sequence[str]) -> Source:
+        return Shards([shard.keeping(names) for shard in self.shards], self.titles)
+
+    @cached_property
+    def _labels(self) -> "pa.Schema | None":
+        """The labels of all shards, if they differ. One shard of each kind shows their types."""
+        kinds = {shard.label_fields(): shard for shard in self.shards}
+        if len(kinds) == 1 or not find_spec("pyarrow"):
+            return None
+        from fastpca._io.labels import united
+
+        blocks = (next(shard.labelled_blocks(1), None) for shard in kinds.values())
+        return united(block.labels for block in blocks if block)
+
+    def labelled_parts(self, count: int) -> list[Part]:
+        return [replace(chain, labels=self._labels) for chain in self._chains(count)]
+
+    def local_parts(self) -> Iterator[Part]:
+        return iter(self.labelled_parts(1))
+
     def parts(self, count: int) -> list[Part]:
+        return [*self._chains(count)]
+
+    def _chains(self, count: int) -> list["Chain"]:
         total, done = sum(self.sizes), 0.0
         chains: dict[int, Chain] = {}
         for shard, title, size in zip(self.shards, self.titles, self.sizes, strict=True):
@@ -131,20 +167,33 @@ class Chain(Part):
     """Each part, and what follows the names of its rows."""
     dtype: np.dtype
     rows: int | None = 0
+    labels: "pa.Schema | None" = None
+    """The labels that every block has, with nulls where its shard lacks one."""
 
     def add(self, part: Part, place: str) -> None:
         self.links.append((part, place))
         self.rows = None if self.rows is None or part.rows is None else self.rows + part.rows
 
     def blocks(self, height: int) -> Iterator[Values]:
-        for part, _ in self.links:
+        for part in self._in_turn():
             for block in part.blocks(height):
                 yield block.astype(self.dtype, copy=False)
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
-        for part, _ in self.links:
+        for part in self._in_turn():
             for block, labels in part.labelled_blocks(height):
+                if self.labels:
+                    from fastpca._io.labels import padded
+
+                    labels = padded(labels, self.labels, block.shape[0])
                 yield Labelled(block.astype(self.dtype, copy=False), labels)
+
+    def _in_turn(self) -> Iterator[Part]:
+        later = (part.early() for part, _ in self.links)
+        started = deque(islice(later, EARLY_LINKS))
+        while started:
+            yield started.popleft()
+            started += islice(later, 1)
 
     def name_row(self, row: int) -> str:
         for part, place in self.links[:-1]:

@@ -13,6 +13,7 @@ from fastpca._core.types import Values
 from fastpca._io.base import Labelled, Part, Source
 from fastpca._io.errors import ChangedError
 from fastpca._io.paths import STORE_MARKERS
+from fastpca._system.places import Place, Url
 
 T = TypeVar("T")
 
@@ -75,11 +76,21 @@ class StoreStamp(NamedTuple):
             key = key.rpartition("/")[0]
 
 
-def stamps_of(path: Path) -> list[FileStamp]:
+def stamps_of(path: Place) -> list[FileStamp]:
     """A store is known by its header. Its chunks are checked as they are read."""
+    if isinstance(path, Url):  # A request for each block would be too slow: see `remote`.
+        return []
     if not path.is_dir():
         return [FileStamp.of(path)]
     return [FileStamp.of(path / name) for name in STORE_MARKERS if (path / name).exists()]
+
+
+def stamp(source: Source, stamps: Sequence[FileStamp]) -> None:
+    """Give a file's stamps to the source that reads it, inside any that wrap it."""
+    while not isinstance(source, StampedSource) and hasattr(source, "whole"):
+        source = source.whole
+    if isinstance(source, StampedSource):
+        source.stamps = [*source.stamps, *stamps]
 
 
 @contextmanager
@@ -134,6 +145,9 @@ class StampedPart(Part):
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
         return self._checked(self.part.labelled_blocks(height))
+
+    def early(self) -> Part:
+        return StampedPart(self.part.early(), self.stamps)
 
     def name_row(self, row: int) -> str:
         return self.part.name_row(row)

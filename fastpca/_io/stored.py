@@ -72,16 +72,16 @@ def spans(start: int, stop: int, height: int) -> Iterator[tuple[int, int]]:
     return ((first, min(first + height, stop)) for first in range(start, stop, height))
 
 
-def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int, tuple[int, ...] | None]:
+def matrix_shape(shape: tuple[int, ...], most: int = 4) -> tuple[int, int, tuple[int, ...] | None]:
     """Return the rows, the width and the image shape of a stored array."""
-    if not 2 <= len(shape) <= 4 or min(shape) < 0:
+    if not 2 <= len(shape) <= most or min(shape) < 0:
         raise InputError(
             f"it has shape {shape}. PCA needs rows by columns, or images of shape (n, h, w[, c])."
         )
     width = prod(map(int, shape[1:]))
     if not 0 < width <= MAX_WIDTH:
         raise InputError(f"it claims {width:,} columns, and the limits are 1 and {MAX_WIDTH:,}.")
-    return int(shape[0]), width, tuple(shape[1:]) if len(shape) > 2 else None
+    return int(shape[0]), width, tuple(shape[1:]) if 2 < len(shape) <= 4 else None
 
 
 def block_dtype(stored: DTypeLike) -> np.dtype:

@@ -1,8 +1,9 @@
 """Some columns of an array."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastpca._core.types import Values
 from fastpca._io.base import Labelled, Part, Source
 from fastpca._io.columns import Field, Selection, Tabular, choose
 from fastpca._io.options import ScanOptions
+from fastpca._io.wrapped import WrappedPart
 from fastpca._system.extras import require
 
 # A few columns left out of an array may be IDs. Thousands are pixels or genes.
@@ -33,10 +35,26 @@ class Subset(Tabular):
             width=width,
             names=columns.names,
             image_shape=None,
+            has_panels=whole.has_panels and whole.home != "dask",
             # Whole rows are read in shorter blocks, so that they take no more room.
             block_copies=whole.block_copies + 2,
             reader_bytes=whole.reader_bytes + int(whole.row_bytes * whole.block_copies),
         )
+
+    def taking(self, options: ScanOptions) -> None:
+        """Some readers return a subset of their own, from which the caller picks again."""
+
+    def keeping(self, names: Sequence[str]) -> Source:
+        twin = copy(self)
+        twin.whole = self.whole.keeping(names)
+        twin.use(self.columns.keeping(names))
+        return twin
+
+    def label_fields(self) -> tuple[object, ...]:
+        return (*self.whole.label_fields(), *super().label_fields())
+
+    def map_rows(self, task: Callable[[Part, None], Values], width: int, dtype: np.dtype) -> Values:
+        return self.whole.map_rows(partial(_mapped, task, self.columns), width, dtype)
 
     def lean(self) -> Source:
         twin = copy(self)
@@ -50,7 +68,10 @@ class Subset(Tabular):
         return twin
 
     def parts(self, count: int) -> list[Part]:
-        return [SubsetPart(part, self.columns) for part in self.whole.parts(count)]
+        return [
+            part.wrapped(partial(SubsetPart, columns=self.columns))
+            for part in self.whole.parts(count)
+        ]
 
     def panel(self, start: int, stop: int) -> Values:
         wanted = np.array(self.columns.used[start:stop])
@@ -58,13 +79,15 @@ class Subset(Tabular):
         return join([self.whole.panel(int(one[0]), int(one[-1]) + 1) for one in ranges], axis=1)
 
 
-@dataclass
-class SubsetPart(Part):
-    whole: Part
-    columns: Selection
+def _mapped(
+    task: Callable[[Part, None], Values], columns: Selection, part: Part, out: None
+) -> Values:
+    return task(SubsetPart(part, columns), out)
 
-    def __post_init__(self) -> None:
-        self.rows = self.whole.rows
+
+@dataclass
+class SubsetPart(WrappedPart):
+    columns: Selection
 
     def blocks(self, height: int) -> Iterator[Values]:
         used = np.array(self.columns.used)
@@ -79,9 +102,6 @@ class SubsetPart(Part):
                 columns |= {self.columns.title(i): block[:, i] for i in others}
                 labels = require("pyarrow", "io").table(columns)
             yield Labelled(block[:, used], labels)
-
-    def name_row(self, row: int) -> str:
-        return self.whole.name_row(row)
 
     def _shorter(self, height: int) -> int:
         return max(1, height * len(self.columns.used) // len(self.columns.fields))

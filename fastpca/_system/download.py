@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import lru_cache
@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 from threading import Lock
 from typing import IO, TYPE_CHECKING, TypeAlias
 
-from fastpca._system.places import Url
+from fastpca._system.places import Place, Url
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -90,7 +90,8 @@ def _copy(url: Url, status: object) -> IO[bytes]:
     return copy
 
 
-def size_of(url: Url) -> int:
+def size_in_store(url: Place) -> int:
+    """Some web servers do not say how long a file is."""
     if (size := url.stat().st_size) >= 0:
         return size
     with _copying:
@@ -107,11 +108,33 @@ def joined(spans: Iterable[Span], most: int) -> list[Span]:
     return [(at, min(at + most, stop)) for start, stop in runs for at in range(start, stop, most)]
 
 
+def in_turn(paths: Sequence[Place], size: int) -> Iterator[Place | io.BytesIO]:
+    """Yield each file, or its content if it is one of many objects of about `size` bytes."""
+    downloads = CURRENT.get()
+    for at in range(0, len(paths), REQUESTS):
+        urls = [path for path in paths[at : at + REQUESTS] if isinstance(path, Url)]
+        if downloads and size <= downloads.size and len(urls) == len(paths[at : at + REQUESTS]):
+            downloads.touched.update(urls)
+            yield from downloads.pool.map(_content, urls)
+        else:
+            yield from paths[at : at + REQUESTS]
+
+
+def _content(url: Url) -> io.BytesIO:
+    return io.BytesIO(fetch(url, 0, size_in_store(url)))
+
+
+def expect(file: object, stop: int) -> None:
+    """Say that a file will be read in order, up to `stop`. It matters only in a store."""
+    if isinstance(raw := getattr(file, "raw", None), RangeFile):
+        raw.end = stop
+
+
 class RangeFile(io.RawIOBase):
     """Reads ahead by as much as has been read in order, so that a jump wastes little."""
 
     def __init__(self, url: Url) -> None:
-        self.url, self.size, self.position = url, size_of(url), 0
+        self.url, self.size, self.position = url, size_in_store(url), 0
         self.name = str(url)
         self.shared = CURRENT.get()
         self.downloads = self.shared or Downloads()
@@ -119,8 +142,8 @@ class RangeFile(io.RawIOBase):
         self.pieces: dict[Span, Future[bytes]] = {}
         self.run = (0, 0)
         """What has been read with no long jump."""
-        self.end = self.size
-        """Where reading ahead stops."""
+        self.end = 0
+        """Where the reads will stop, if that is known."""
 
     def readable(self) -> bool:
         return True
@@ -144,7 +167,7 @@ class RangeFile(io.RawIOBase):
         last = min(first + len(out), self.size)
         near = 0 <= first - self.run[1] <= LEAST_REQUEST
         self.run = (self.run[0] if near else first, last)
-        ahead = min(last + (first - self.run[0]), self.end)
+        ahead = min(self.end or last + (first - self.run[0]), self.size)
         while (at := self.position) < last:
             start, stop = self._ask(at, max(last, ahead))
             content = memoryview(self.pieces[start, stop].result())[at - start : last - start]
@@ -160,15 +183,17 @@ class RangeFile(io.RawIOBase):
         while at < goal and len(wanted) < REQUESTS:
             span = next((span for span in self.pieces if span[0] <= at < span[1]), None)
             if span is None:
-                stop = min(at + length, max(goal, self.end), self.size)
+                stop = min(at + length, max(goal, self.end or self.size), self.size)
                 span = (at, stop)
                 self.pieces[span] = self.downloads.pool.submit(fetch, self.url, *span)
             wanted.append(span)
             at = span[1]
-        for span in list(self.pieces):  # Small pieces stay, since headers are read many times.
-            small = span[1] - span[0] <= LEAST_REQUEST and len(self.pieces) <= 2 * REQUESTS
-            if span not in wanted and not small:
+        # Others stay while there is room, since a reader may come back from an index.
+        held = sum(stop - start for start, stop in self.pieces)
+        for span in list(self.pieces):
+            if span not in wanted and (held > REQUESTS * most or len(self.pieces) > 2 * REQUESTS):
                 self.pieces.pop(span).cancel()
+                held -= span[1] - span[0]
         return wanted[0]
 
     def close(self) -> None:

@@ -115,6 +115,11 @@ class Url:
     def parent(self) -> "Url":
         return Url(self.store, self.key.rpartition("/")[0], self.origin)
 
+    def overlaps(self, other: "Url") -> bool:
+        """Whether one is, or lies inside, the other."""
+        alike = (mine == theirs for mine, theirs in zip(self.parts, other.parts, strict=False))
+        return type(self.store) is type(other.store) and all(alike)
+
     def with_name(self, name: str) -> "Url":
         return self.parent / name
 
@@ -151,6 +156,10 @@ class Url:
         """Return the object as it is now, to be read many times with no more questions."""
         return replace(self, seen=self.stat())
 
+    def has_changed(self) -> bool:
+        """Whether it is no longer as it was pinned."""
+        return replace(self, seen=None).stat() != self.stat()
+
     def exists(self) -> bool:
         return self._kind() is not None
 
@@ -186,10 +195,10 @@ class Url:
 
     def open(self, mode: str = "rb", buffering: int = -1) -> BufferedReader:
         """Open it for reading. `atomic.replacing` writes."""
-        from fastpca._system.download import RangeFile
+        from fastpca._system.download import LEAST_REQUEST, RangeFile
 
         assert mode == "rb"
-        return BufferedReader(RangeFile(self.pinned()))
+        return BufferedReader(RangeFile(self.pinned()), LEAST_REQUEST)
 
     def read_bytes(self) -> bytes:
         with self.asking() as store:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product, starmap
 from math import prod
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
@@ -19,6 +18,7 @@ from fastpca._io.errors import blaming
 from fastpca._io.files.raw import fill
 from fastpca._io.files.spool import RowCopy, append, has_room
 from fastpca._io.stored import MB, Stored, block_dtype, matrix_shape, spans
+from fastpca._system.places import Place
 
 # A row of chunks that is larger than this goes through a temporary file.
 MAX_SLAB_BYTES = 64 * MB
@@ -38,8 +38,9 @@ class Node:
 
     open_root: Callable[[], AbstractContextManager[Member]]
     where: str
-    files: list[Path]
+    files: list[Place]
     key: str = ""
+    most_axes: int = 4
 
     @contextmanager
     def __call__(self) -> Iterator[Member]:
@@ -67,7 +68,7 @@ class ChunkedSource(Stored):
         self.node, self.where, self.files = node, node.where, node.files
         with node() as array:
             dtype, self.shape = block_dtype(array.dtype), array.shape
-            self.rows, width, image_shape = matrix_shape(array.shape)
+            self.rows, width, image_shape = matrix_shape(array.shape, node.most_axes)
             self.chunks, cast = array.chunks, dtype != array.dtype
             self.chunk_bytes = chunk = chunk_bytes(array)
             scattered = _is_scattered(array)
@@ -80,7 +81,7 @@ class ChunkedSource(Stored):
             width,
             dtype,
             "disk",
-            has_panels=image_shape is None,
+            has_panels=len(self.shape) == 2,
             reader_bytes=8 * MB + (2 + cast) * slab_bytes + 3 * at_once * chunk,
             block_copies=2 + cast,
             image_shape=image_shape,

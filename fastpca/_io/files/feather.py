@@ -3,24 +3,32 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
 from fastpca._core.description import Description
-from fastpca._io.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
+from fastpca._io.arrow import (
+    BatchPart,
+    Converter,
+    arrow_bytes,
+    arrow_file,
+    fields_of,
+    has_nulls,
+    pa,
+)
 from fastpca._io.base import HELD_LABEL_BYTES, Part, Source, even_ranges
 from fastpca._io.columns import Selection, Tabular, choose
-from fastpca._io.errors import InputError
+from fastpca._io.errors import EmptyError
 from fastpca._io.options import ScanOptions
 from fastpca._io.stamps import StampedSource
+from fastpca._system.places import Place
 
 MAGIC = b"ARROW1"
 TEXT_PACKING = 4
 """How many times LZ4 and Zstandard shrink prose, at best."""
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
     return FeatherSource(path, options)
 
 
@@ -37,33 +45,36 @@ def _batches(
     return map(reader.get_batch, range(reader.num_record_batches)[span])
 
 
-def _first_batch(path: Path, only: Sequence[int] = ()) -> pa.RecordBatch:
+def _first_batch(path: Place, only: Sequence[int] = ()) -> pa.RecordBatch:
     # Through a map, so that a batch that is not compressed stays on the disk.
-    with pa.memory_map(str(path)) as file:
+    with arrow_file(path, mapped=True) as file:
         for batch in _batches(file, slice(None), only):
             if batch.num_rows:
                 return batch
-    raise InputError("it has no rows. Restore it, or leave it out.")
+    raise EmptyError
 
 
 class FeatherSource(Tabular, StampedSource):
     """The file lists its batches but not their lengths, so only reading it counts the rows."""
 
-    def __init__(self, path: Path, options: ScanOptions) -> None:
+    def __init__(self, path: Place, options: ScanOptions) -> None:
         self.path, self.where, self.files = path, str(path), [path]
-        with pa.OSFile(str(path)) as file:
+        with arrow_file(path) as file:
             self.indexed = file.read(len(MAGIC)) == MAGIC
             file.seek(0)
             reader = (pa.ipc.open_file if self.indexed else pa.ipc.open_stream)(file)
             self.count, schema = reader.num_record_batches if self.indexed else 1, reader.schema
         self.schema = schema.serialize()  # Live schemas of many wide shards would add up.
-        self.use(choose(fields_of(schema), options))
+        self.use(
+            choose(fields_of(schema, lambda texts: _first_batch(path, texts).columns), options)
+        )
 
     def use(self, columns: Selection) -> None:
         schema, order = pa.ipc.read_schema(self.schema), sorted(columns.used)
         first = _first_batch(self.path, order)
-        lists = [first.column(order.index(i)) for i in list_positions(schema, columns)]
-        self.convert = Converter(schema, columns, lists)
+        self.convert = Converter(
+            schema, columns, self._cells, lambda i: any(map(has_nulls, self._cells(i)))
+        )
         self.columns, self.notes = columns, columns.notes()
         size = self.path.stat().st_size
         whole = seen = max(1, self._whole_bytes(first, size // self.count))
@@ -88,6 +99,10 @@ class FeatherSource(Tabular, StampedSource):
             + min(HELD_LABEL_BYTES, whole) * bool(columns.labels),
         )
 
+    def _cells(self, position: int) -> Iterator[pa.Array]:
+        with arrow_file(self.path, mapped=True) as file:
+            yield from (batch.column(0) for batch in _batches(file, slice(None), [position]))
+
     def _whole_bytes(self, features: pa.RecordBatch, stored: int) -> int:
         """Return the size of the first batch. Unpacking long labels to learn it would take it."""
         if not self.columns.labels:
@@ -101,21 +116,23 @@ class FeatherSource(Tabular, StampedSource):
         ranges = even_ranges(self.count, count) if self.indexed else [(0, None)]
         rows = self.description.rows
         return [
-            FeatherPart(*span, where=self.where, convert=self.convert, rows=rows) for span in ranges
+            FeatherPart(self.path, *span, where=self.where, convert=self.convert, rows=rows)
+            for span in ranges
         ]
 
 
 @dataclass
 class FeatherPart(BatchPart):
+    path: Place
     first: int
     last: int | None
 
     def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
         order = np.argsort(np.argsort(positions)).tolist()
-        with pa.OSFile(self.where) as file:
+        with arrow_file(self.path) as file:
             for batch in _batches(file, slice(self.first, self.last), sorted(positions)):
                 yield batch.select(order)
 
     def start(self) -> int:
-        with pa.OSFile(self.where) as file:
+        with arrow_file(self.path) as file:
             return sum(batch.num_rows for batch in _batches(file, slice(self.first), [0]))

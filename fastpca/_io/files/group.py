@@ -1,20 +1,24 @@
 """Finds the matrix in an HDF5 or Zarr hierarchy, which may follow AnnData's layout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import prod
 
+import numpy as np
 from scipy import sparse
 
 from fastpca._core.types import Array, Values
-from fastpca._io.base import Labelled
+from fastpca._io.base import Labelled, Source
 from fastpca._io.errors import InputError
 from fastpca._io.files.chunked import ChunkedSource, Forward, Member, Node, chunk_bytes
 from fastpca._io.files.csr import CsrSource, LoadedSource
+from fastpca._io.files.tenx import cells_by_genes
+from fastpca._io.named import texts, to_arrow
 from fastpca._io.options import ScanOptions
+from fastpca._io.recoded import unpacked
 from fastpca._io.stored import MB, Stored, choose_key, key_notes
 from fastpca._system.extras import require
 
@@ -23,26 +27,51 @@ CSR_ARRAYS = ("data", "indices", "indptr")
 SUSPECT_BYTES = 2**34
 
 
-def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Member], bool]) -> Stored:
+def open_node(node: Node, options: ScanOptions, holds_data: Callable[[Member], bool]) -> Source:
     """`holds_data` tells whether more than a sliver of an array has been written."""
     with node() as root:
         if hasattr(root, "shape") or _sparse_format(root):
-            return _open_matrix(node, root, holds_data)
-        annotated = all(name in root and "_index" in root[name].attrs for name in ("obs", "var"))
+            options.only(("raw",), "one array")
+            return _finish(_open_matrix(node, root, holds_data), root, options)
+        annotated = all(name in root and _index_name(root[name]) for name in ("obs", "var"))
         shapes = dict(_shapes(root))
         if annotated:
             shapes = {name: shape for name, shape in shapes.items() if _is_per_cell(name, shape)}
-        key = choose_key(shapes, options.key or ("X" if annotated and "X" in shapes else None))
+        key = choose_key(shapes, options.key or ("X" if annotated and "X" in root else None))
         inner = replace(node, key=f"{node.key}/{key}".lstrip("/"))
         source = _open_matrix(inner, root[key], holds_data)
         if annotated:
             source = AnnotatedSource(source, node, key)
         source.notes = key_notes(shapes, key)
-        return source
+        return _finish(source, root[key], options)
+
+
+def _finish(source: Source, matrix: Member, options: ScanOptions) -> Source:
+    if _sparse_format(matrix) == "tenx":
+        genes = matrix["features/name" if "features" in matrix else "gene_names"][:]
+        kinds = matrix["features/feature_type"][:] if "features" in matrix else genes[:0]
+        return cells_by_genes(source, *map(texts, (matrix["barcodes"][:], genes, kinds)))
+    attributes = dict(matrix.attrs)
+    if "_ARRAY_DIMENSIONS" in attributes and getattr(matrix, "fill_value", None) is not None:
+        attributes.setdefault("_FillValue", matrix.fill_value)  # Where xarray keeps it in Zarr 2.
+    return unpacked(source, attributes, options)
 
 
 def _sparse_format(group: Member) -> str | None:
-    return {"csr_matrix": "csr", "csc_matrix": "csc"}.get(str(group.attrs.get("encoding-type")))
+    if hasattr(group, "shape"):
+        return None
+    marks = (group.attrs.get(name, "") for name in ("encoding-type", "h5sparse_format"))
+    form = next(filter(None, texts(np.array([*marks], object))), "").removesuffix("_matrix")
+    if form in ("csr", "csc"):
+        return form
+    # Cell Ranger stores genes by cells as CSC, which is cells by genes as CSR.
+    return "tenx" if not form and all(name in group for name in ("barcodes", "indptr")) else None
+
+
+def _sparse_shape(group: Member) -> tuple[int, ...]:
+    if _sparse_format(group) == "tenx":
+        return tuple(map(int, group["shape"][:][::-1]))
+    return tuple(map(int, group.attrs["shape" if "shape" in group.attrs else "h5sparse_shape"]))
 
 
 def _shapes(group: Member, prefix: str = "") -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -51,13 +80,15 @@ def _shapes(group: Member, prefix: str = "") -> Iterator[tuple[str, tuple[int, .
         if hasattr(member, "shape"):
             yield prefix + name, member.shape or ()
         elif hasattr(member, "keys") and _sparse_format(member):
-            yield prefix + name, tuple(map(int, member.attrs["shape"]))
+            yield prefix + name, _sparse_shape(member)
         elif hasattr(member, "keys"):
             yield from _shapes(member, f"{prefix}{name}/")
 
 
 def _is_per_cell(name: str, shape: tuple[int, ...]) -> bool:
-    return len(shape) > 1 and (name in ("X", "raw/X") or name.startswith(("layers/", "obsm/")))
+    return len(shape) > 1 and (
+        name in ("X", "raw/X", "raw.X") or name.startswith(("layers/", "obsm/"))
+    )
 
 
 def _open_matrix(node: Node, matrix: Member, holds_data: Callable[[Member], bool]) -> Stored:
@@ -67,9 +98,9 @@ def _open_matrix(node: Node, matrix: Member, holds_data: Callable[[Member], bool
         raise InputError(f"it claims shape {array.shape}, but almost none of that was written.")
     if dense:
         return ChunkedSource(node)
-    shape = tuple(map(int, matrix.attrs["shape"]))
+    shape = _sparse_shape(matrix)
     source: Stored
-    if _sparse_format(matrix) == "csr":
+    if _sparse_format(matrix) != "csc":
         buffers = 8 * MB + 4 * sum(chunk_bytes(matrix[name]) for name in CSR_ARRAYS)
         source = CsrSource(partial(_open_csr, node), shape, node.where, buffers)
     else:
@@ -92,6 +123,9 @@ def _load_csc(node: Node, shape: tuple[int, ...]) -> Values:
 class AnnotatedSource(Stored):
     """A matrix of AnnData, with the names of its cells and genes."""
 
+    kept: Sequence[str] = ()
+    """The other columns of `obs` that are labels."""
+
     def __init__(self, matrix: Stored, root: Node, key: str) -> None:
         self.matrix, self.root = matrix, root
         self.where, self.files = matrix.where, matrix.files
@@ -99,9 +133,17 @@ class AnnotatedSource(Stored):
         self.description = matrix.description
         if not key.startswith("obsm/"):
             with root() as group:
-                names = _index(group["raw/var" if key == "raw/X" else "var"])
-                genes = names(slice(0, matrix.description.width))
+                names = _column(group[f"{key[:4]}var" if key.startswith("raw") else "var"])
+                genes = texts(names(slice(0, matrix.description.width)))
             self.description = replace(matrix.description, names=tuple(genes))
+
+    def keeping(self, names: Sequence[str]) -> Source:
+        twin = copy(self)
+        with self.root() as group:
+            obs = group["obs"]
+            held = obs.dtype.names if hasattr(obs, "dtype") else obs
+            twin.kept = [name for name in names if name in held]
+        return twin
 
     def lean(self) -> Stored:
         twin = copy(self)
@@ -116,26 +158,39 @@ class AnnotatedSource(Stored):
         table = require("pyarrow", "io").table
         with self.root() as group:
             obs = group["obs"]
-            names = _index(obs)
-            title = "obs_names" if obs.attrs["_index"] == "_index" else obs.attrs["_index"]
+            index = _index_name(obs)
+            columns = {"obs_names" if index in ("_index", "index") else index: _column(obs)}
+            columns |= {name: _column(obs, name) for name in self.kept}
             for block in self.read(start, stop, height):
-                cells = names(slice(start, start + block.shape[0]))
-                start += block.shape[0]
-                yield Labelled(block, table({title: cells}))
+                rows = slice(start, start := start + block.shape[0])
+                yield Labelled(
+                    block, table({name: to_arrow(read(rows)) for name, read in columns.items()})
+                )
 
     def read_panel(self, start: int, stop: int) -> Array:
         return self.matrix.panel(start, stop)
 
 
-def _index(frame: Member) -> Callable[[slice], list[str]]:
-    """Return a reader of the names of a frame's rows, to be asked in order."""
-    index = frame[frame.attrs["_index"]]
-    coded = not hasattr(index, "shape") and "codes" in index
-    categories = index["categories"][:] if coded else None
-    cells = Forward(index if hasattr(index, "shape") else index["codes" if coded else "values"])
+def _index_name(frame: Member) -> str | None:
+    """Before version 0.7, AnnData kept a frame as one array of records."""
+    if hasattr(frame, "dtype"):
+        return (frame.dtype.names or [None])[0]
+    return frame.attrs.get("_index")
 
-    def read(rows: slice) -> list[str]:
-        names = cells[rows] if categories is None else categories[cells[rows]]
-        return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
 
-    return read
+def _column(frame: Member, name: str | None = None) -> Callable[[slice], Array]:
+    """Return a reader of a frame's column, or of its index, to be asked in order."""
+    name = name or _index_name(frame)
+    if hasattr(frame, "dtype"):
+        return lambda rows: frame[rows][name]
+    column = frame[name]
+    if hasattr(column, "shape"):
+        return Forward(column).__getitem__
+    if "codes" in column:
+        categories, codes = (
+            np.append(column["categories"][:].astype(object), [None]),
+            Forward(column["codes"]),
+        )
+        return lambda rows: categories[codes[rows]]
+    values, mask = Forward(column["values"]), Forward(column["mask"])
+    return lambda rows: np.where(mask[rows], None, values[rows].astype(object))

@@ -1,6 +1,7 @@
 """HDF5 files, .h5ad among them, and h5py's datasets."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,34 +12,40 @@ from fastpca._io.errors import blaming
 from fastpca._io.files.chunked import Node
 from fastpca._io.files.group import open_node
 from fastpca._io.options import ScanOptions
-from fastpca._io.stamps import stamps_of
+from fastpca._io.stamps import stamp, stamps_of
 from fastpca._system.extras import require
+from fastpca._system.places import Place
 
 if TYPE_CHECKING:
     import h5py
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
-    return open_node(Node(partial(_open, path), str(path), [path]), options, _holds_data)
+def open_file(path: Place, options: ScanOptions) -> Source:
+    return open_node(Node(partial(opened, path), str(path), [path]), options, _holds_data)
 
 
 def open_object(member: "h5py.Dataset | h5py.Group", options: ScanOptions) -> Source:
     if not member:
         raise ValueError("The HDF5 file is closed. Keep it open, or pass its path.")
     path = Path(member.file.filename).absolute()
-    files = [path] if path.is_file() else []
+    files: list[Place] = [path] if path.is_file() else []
     node = Node(Borrowed(member.file, path), str(path), files, member.name.strip("/"))
     # A file that is open for writing changes by itself, whenever HDF5 empties its caches.
     stamps = stamps_of(path) if files and member.file.mode == "r" else []
     with blaming(path):
         source = open_node(node, options, _holds_data)
-    source.stamps = stamps
+    stamp(source, stamps)
     return source
 
 
-def _open(path: Path) -> AbstractContextManager["h5py.File"]:
-    # Whole chunks are read once each, so a cache would only take memory.
-    return require("h5py", "io").File(path, "r", rdcc_nbytes=2**20)
+@contextmanager
+def opened(path: Place) -> Iterator["h5py.File"]:
+    with (
+        nullcontext(path) if isinstance(path, Path) else path.open("rb") as file,
+        # Whole chunks are read once each, so a cache would only take memory.
+        require("h5py", "io").File(file, "r", rdcc_nbytes=2**20) as root,
+    ):
+        yield root
 
 
 def _holds_data(dataset: "h5py.Dataset") -> bool:
@@ -57,4 +64,4 @@ class Borrowed:
         return nullcontext(self.file)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return partial, (_open, self.path)
+        return partial, (opened, self.path)

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
+from io import BytesIO
 from math import prod
-from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,23 +13,33 @@ from fastpca._core.description import Description
 from fastpca._core.types import Array
 from fastpca._io.base import Labelled, Part, Source, even_ranges
 from fastpca._io.errors import InputError, blaming
+from fastpca._io.files import deep_images
 from fastpca._io.options import ScanOptions
-from fastpca._io.stamps import FileStamp, unchanged
+from fastpca._io.recoded import unpacked
+from fastpca._io.stamps import FileStamp, stamps_of, unchanged
 from fastpca._io.stored import MB, matrix_shape, spans
+from fastpca._system.download import in_turn
 from fastpca._system.extras import require
+from fastpca._system.places import Place
 
 # Palettes hold indices, not brightness, and opacity is not part of the picture.
 MODES = {"1": "L", "LA": "L", "L": "L", "I": "I", "F": "F", "I;16": "I;16", "I;16B": "I;16B"}
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
-    return ImageSource([path])
+def open_file(path: Place, options: ScanOptions) -> Source:
+    return open_images([path], options)
+
+
+def open_images(paths: Sequence[Place], options: ScanOptions) -> Source:
+    source = ImageSource(paths)
+    with blaming(paths[0]):
+        return unpacked(source, deep_images.attributes(paths[0]), options)
 
 
 class ImageSource(Source):
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.files, self.stamps = paths, list(map(FileStamp.of, paths))
-        self.folder = Path(os.path.commonpath([path.parent for path in paths]))
+    def __init__(self, paths: Sequence[Place]) -> None:
+        self.files, self.stamps = paths, [(path, stamps_of(path)) for path in paths]
+        self.depth = len(os.path.commonprefix([path.parts[:-1] for path in paths]))
         with blaming(paths[0]):
             first = _pixels(paths[0])
             rows, width, shape = matrix_shape((len(paths), *first.shape))
@@ -46,22 +57,26 @@ class ImageSource(Source):
 
     def parts(self, count: int) -> list[Part]:
         return [
-            ImagePart(self.stamps[start:stop], self.folder, self.description)
+            ImagePart(self.stamps[start:stop], self.depth, self.description)
             for start, stop in even_ranges(len(self.files), count)
         ]
 
 
 class ImagePart(Part):
-    def __init__(self, files: Sequence[FileStamp], folder: Path, description: Description) -> None:
-        self.files, self.folder, self.description = files, folder, description
+    def __init__(
+        self, files: Sequence[tuple[Place, list[FileStamp]]], depth: int, description: Description
+    ) -> None:
+        self.files, self.depth, self.description = files, depth, description
         self.rows = len(files)
 
     def blocks(self, height: int) -> Iterator[Array]:
         for start, stop in spans(0, len(self.files), height):
             block = np.empty((stop - start, self.description.width), self.description.dtype)
-            for row, file in zip(block, self.files[start:stop], strict=True):
-                with unchanged([file]):
-                    row[:] = self._row(file.path)
+            files = self.files[start:stop]
+            contents = in_turn([path for path, _ in files], self.description.row_bytes)
+            for row, (path, stamps), content in zip(block, files, contents, strict=True):
+                with unchanged(stamps):
+                    row[:] = self._row(path, content)
             yield block
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
@@ -69,16 +84,16 @@ class ImagePart(Part):
         table = require("pyarrow", "io").table if find_spec("pyarrow") else None
         for index, block in enumerate(self.blocks(height)):
             files = self.files[index * height : (index + 1) * height]
-            names = [file.path.relative_to(self.folder).as_posix() for file in files]
+            names = ["/".join(path.parts[self.depth :]) for path, _ in files]
             yield Labelled(block, table({"file": names}) if table else None)
 
     def name_row(self, row: int) -> str:
-        return str(self.files[row].path)
+        return str(self.files[row][0])
 
-    def _row(self, path: Path) -> Array:
+    def _row(self, path: Place, content: Place | BytesIO) -> Array:
         shape, dtype = self.description.image_shape or (), self.description.dtype
         with blaming(path):
-            pixels = _pixels(path)
+            pixels = _pixels(content)
             if pixels.ndim < len(shape):  # Sets of photographs often hold a few grey ones.
                 pixels = np.stack([pixels] * 3, axis=-1)
             elif pixels.ndim > len(shape) and (pixels == pixels[..., :1]).all():
@@ -91,8 +106,15 @@ class ImagePart(Part):
         return pixels.reshape(-1)
 
 
-def _pixels(path: Path) -> Array:
-    with require("PIL.Image", "io").open(path) as image:
+def _pixels(path: Place | BytesIO) -> Array:
+    with path if isinstance(path, BytesIO) else path.open("rb") as file:
+        deep = deep_images.pixels(file)
+        file.seek(0)
+        return _picture(file) if deep is None else deep
+
+
+def _picture(file: BinaryIO) -> Array:
+    with require("PIL.Image", "io").open(file) as image:
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise InputError("it holds several frames. Save each as an image of its own.")
         mode = MODES.get(image.mode, "RGB")
@@ -101,5 +123,5 @@ def _pixels(path: Path) -> Array:
 
 
 def _describe(shape: tuple[int, ...], dtype: np.dtype) -> str:
-    colour = "grey" if len(shape) == 2 else "RGB"
+    colour = {(): "grey", (3,): "RGB"}.get(shape[2:]) or f"{prod(shape[2:])} bands"
     return f"{shape[1]} wide by {shape[0]} high, {colour}, {dtype.name}"

@@ -1,6 +1,5 @@
 """NumPy's .npy files."""
 
-from pathlib import Path
 from typing import IO
 
 from numpy.lib import format as npy
@@ -8,6 +7,8 @@ from numpy.lib import format as npy
 from fastpca._io.base import Source
 from fastpca._io.files.raw import RawLayout, RawSource
 from fastpca._io.options import ScanOptions
+from fastpca._system.download import size_in_store
+from fastpca._system.places import Place
 
 
 def read_layout(file: IO[bytes]) -> RawLayout:
@@ -18,9 +19,9 @@ def read_layout(file: IO[bytes]) -> RawLayout:
     return RawLayout(shape, dtype, file.tell(), fortran)
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
     with path.open("rb") as file:
         layout = read_layout(file)
     source = RawSource(path, layout)
-    layout.check_fits(path.stat().st_size)
+    layout.check_fits(size_in_store(path))
     return source

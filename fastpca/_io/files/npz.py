@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, cast
 from zipfile import ZIP_STORED, ZipFile, ZipInfo
@@ -15,7 +14,7 @@ from zipfile import ZIP_STORED, ZipFile, ZipInfo
 import numpy as np
 from scipy import sparse
 
-from fastpca._core.types import Array
+from fastpca._core.types import Array, Values
 from fastpca._io.base import Source
 from fastpca._io.errors import InputError
 from fastpca._io.files.csr import CsrSource, LoadedSource
@@ -23,16 +22,18 @@ from fastpca._io.files.npy import read_layout
 from fastpca._io.files.raw import RawLayout, RawSource, Seekable, fill
 from fastpca._io.options import ScanOptions
 from fastpca._io.stored import MB, Stored, choose_key, key_notes, spans
+from fastpca._system.places import Place
 
 # Each panel inflates a compressed array again, which is cheap only while it is small.
 PANEL_BYTES = 64 * MB
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
-    with ZipFile(path) as archive:
+def open_file(path: Place, options: ScanOptions) -> Source:
+    with path.open("rb") as file, ZipFile(file) as archive:
         members = {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
         layouts = {name: _layout(archive, member) for name, member in members.items()}
     if {"format", "shape", "data"} <= members.keys():
+        options.only((), "a sparse matrix")
         return _open_sparse(path, layouts)
     shapes = {name: layout.shape for name, layout in layouts.items()}
     key = choose_key(shapes, options.key)
@@ -54,7 +55,7 @@ def _layout(archive: ZipFile, member: ZipInfo) -> RawLayout:
     return layout
 
 
-def _data_offset(path: Path, member: ZipInfo) -> int:
+def _data_offset(path: Place, member: ZipInfo) -> int:
     """Skip the member's local header: 30 bytes that end with the lengths of two more fields."""
     with path.open("rb") as file:
         file.seek(member.header_offset + 26)
@@ -66,7 +67,7 @@ class PlainSource(RawSource):
 
     verified = False
 
-    def __init__(self, path: Path, layout: RawLayout, member: ZipInfo) -> None:
+    def __init__(self, path: Place, layout: RawLayout, member: ZipInfo) -> None:
         self.member, self.origin = member, _data_offset(path, member)
         super().__init__(path, layout._replace(offset=self.origin + layout.offset))
 
@@ -116,7 +117,7 @@ class Checksummed:
 class CompressedSource(RawSource):
     """A member that can be read only from its start, so it is one part."""
 
-    def __init__(self, path: Path, layout: RawLayout, member: str) -> None:
+    def __init__(self, path: Place, layout: RawLayout, member: str) -> None:
         super().__init__(path, layout)
         self.member, self.step = member, max(1, self.rows)
         small = self.rows * self.description.row_bytes <= PANEL_BYTES
@@ -126,7 +127,11 @@ class CompressedSource(RawSource):
 
     @contextmanager
     def open(self) -> Iterator[Seekable]:
-        with ZipFile(self.path) as archive, archive.open(self.member) as file:
+        with (
+            self.path.open("rb") as packed,
+            ZipFile(packed) as archive,
+            archive.open(self.member) as file,
+        ):
             if not self.layout.fortran:
                 yield cast(Seekable, file)
                 return
@@ -136,17 +141,22 @@ class CompressedSource(RawSource):
                 yield inflated
 
 
-def _open_sparse(path: Path, layouts: dict[str, RawLayout]) -> Source:
-    with np.load(path, allow_pickle=False) as archive:
+def _open_sparse(path: Place, layouts: dict[str, RawLayout]) -> Source:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
         shape, form = tuple(archive["shape"].tolist()), archive["format"].astype(str).item()
     source: Stored
     if form == "csr":
         source = CsrSource(partial(_open_vectors, path), shape, str(path), 6 * MB)
         source.step = max(1, source.rows)
     else:
-        source = LoadedSource(partial(sparse.load_npz, path), shape, layouts["data"], str(path))
+        source = LoadedSource(partial(_load, path), shape, layouts["data"], str(path))
     source.files = [path]
     return source
+
+
+def _load(path: Place) -> Values:
+    with path.open("rb") as file:
+        return sparse.load_npz(file)
 
 
 @dataclass
@@ -165,9 +175,10 @@ class Vector:
 
 
 @contextmanager
-def _open_vectors(path: Path) -> Iterator[dict[str, Vector]]:
-    with ZipFile(path) as archive, ExitStack() as stack:
-        yield {
-            name: Vector(stack.enter_context(archive.open(f"{name}.npy")))
-            for name in ("data", "indices", "indptr")
-        }
+def _open_vectors(path: Place) -> Iterator[dict[str, Vector]]:
+    with ExitStack() as stack:
+        vectors = {}
+        for name in ("data", "indices", "indptr"):  # A file each, which reads ahead in a store.
+            archive = stack.enter_context(ZipFile(stack.enter_context(path.open("rb"))))
+            vectors[name] = Vector(stack.enter_context(archive.open(f"{name}.npy")))
+        yield vectors

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,15 +14,20 @@ from typing import IO, TYPE_CHECKING
 import numpy as np
 
 from fastpca._core.description import Description
-from fastpca._io.arrow import BatchPart, Converter, arrow_bytes, fields_of, list_positions, pa
+from fastpca._core.types import Array
+from fastpca._io.arrow import BatchPart, Converter, arrow_bytes, fields_of, has_nulls, pa
 from fastpca._io.base import HELD_LABEL_BYTES, Labelled, Part, Source, even_ranges
 from fastpca._io.columns import Selection, Tabular, choose
-from fastpca._io.errors import InputError, blaming
+from fastpca._io.errors import EmptyError, InputError, blaming
+from fastpca._io.files.staged import Chunks, Stages
 from fastpca._io.labels import TEXTS, VIEWS, beside, size_of
 from fastpca._io.options import ScanOptions
 from fastpca._io.stamps import StampedSource
 from fastpca._io.stored import MB, spans
+from fastpca._io.vectors import SAMPLE_CELLS
+from fastpca._system.download import size_in_store
 from fastpca._system.extras import require
+from fastpca._system.places import Place, Url
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -40,28 +47,80 @@ LEAN_COLUMNS = 4
 PAGE_CELLS = 1024
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
     return ParquetSource(path, options)
 
 
-def _open(path: Path) -> pq.ParquetFile:
+def _reader(file: Path | IO[bytes], metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     # With a buffer, a column is read a page at a time, however long its row group is.
     return pq.ParquetFile(
-        path, buffer_size=BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        file,
+        metadata=metadata,
+        buffer_size=BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
     )
+
+
+@contextmanager
+def _open(path: Place) -> Iterator[pq.ParquetFile]:
+    with (
+        nullcontext(path) if isinstance(path, Path) else path.open("rb") as source,
+        _reader(source) as file,
+    ):
+        yield file
+
+
+def _leaves(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def _owners(schema: pa.Schema) -> Array:
+    """Return the field that each of Parquet's own columns belongs to."""
+    return np.repeat(np.arange(len(schema)), list(map(_leaves, schema.types)))
+
+
+def _head(file: pq.ParquetFile, positions: list[int]) -> Iterator[pa.Array]:
+    """One column at a time, since each holds a page."""
+    for name in map(file.schema_arrow.names.__getitem__, positions):
+        yield next(file.iter_batches(SAMPLE_CELLS, columns=[name], use_threads=False))[name]
+
+
+def _cells(file: pq.ParquetFile, position: int) -> Iterator[pa.Array]:
+    name = file.schema_arrow.names[position]
+    return (batch[name] for batch in file.iter_batches(1, columns=[name], use_threads=False))
+
+
+def _has_gaps(file: pq.ParquetFile, position: int) -> bool:
+    leaf, metadata = int(np.searchsorted(_owners(file.schema_arrow), position)), file.metadata
+    counts = (metadata.row_group(i).column(leaf).statistics for i in range(metadata.num_row_groups))
+    if all(one and one.has_null_count and not one.null_count for one in counts):
+        return False
+    name = file.schema_arrow.names[position]
+    return any(has_nulls(batch[name]) for batch in file.iter_batches(256, columns=[name]))
+
+
+def _span(column: pq.ColumnChunkMetaData) -> tuple[int, int]:
+    start = min(filter(None, (column.dictionary_page_offset, column.data_page_offset)), default=0)
+    return start, start + column.total_compressed_size
 
 
 class ParquetSource(Tabular, StampedSource):
     spooled = False
+    chunks: Chunks | None = None
 
-    def __init__(self, path: Path, options: ScanOptions) -> None:
+    def __init__(self, path: Place, options: ScanOptions) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         with _open(path) as file:
-            schema, metadata = file.schema_arrow, file.metadata
+            self._measure(file.schema_arrow, file.metadata)
+            self._use(choose(fields_of(file.schema_arrow, partial(_head, file)), options), file)
+
+    def _measure(self, schema: pa.Schema, metadata: pq.FileMetaData) -> None:
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         self.starts = [0, *accumulate(group.num_rows for group in groups)]
         if not self.starts[-1]:
-            raise InputError("it has no rows. Restore it, or leave it out.")
+            raise EmptyError
         if repeated := [name for name, n in Counter(schema.names).items() if n > 1]:
             raise InputError(f"several columns are named {repeated[0]!r}. Rename all but one.")
         largest = max(groups, key=lambda group: group.total_byte_size)
@@ -75,23 +134,26 @@ class ParquetSource(Tabular, StampedSource):
             if cells.physical_type == "BYTE_ARRAY" and (rows := cells.num_values)
         )
         self.footer_bytes = 16 * metadata.serialized_size
-        self.use(choose(fields_of(schema), options), schema)
+        if isinstance(self.path, Url):
+            spans = [[_span(group.column(i)) for i in range(group.num_columns)] for group in groups]
+            size = size_in_store(self.path)
+            footer = (size - metadata.serialized_size - 8, size)
+            self.chunks = Chunks(self.path, np.array(spans), _owners(schema), footer)
 
-    def use(self, columns: Selection, schema: pa.Schema | None = None) -> None:
-        # Schemas are not kept: those of many wide shards would add up.
-        schema = pq.read_schema(self.path) if schema is None else schema
-        first_row = []
-        if names := [columns.title(i) for i in list_positions(schema, columns)]:
-            with _open(self.path) as file:
-                first_row = next(file.iter_batches(1, columns=names)).select(names).columns
-        self.convert = Converter(schema, columns, first_row)
+    def use(self, columns: Selection) -> None:
+        with _open(self.path) as file:  # Schemas are not kept: those of many shards would add up.
+            self._use(columns, file)
+
+    def _use(self, columns: Selection, file: pq.ParquetFile) -> None:
+        schema = file.schema_arrow
+        self.convert = Converter(schema, columns, partial(_cells, file), partial(_has_gaps, file))
         self.columns, self.notes = columns, columns.notes()
         rows, dtype = self.starts[-1], self.convert.dtype
         size = rows * self.convert.width * dtype.itemsize
         held = sorted(self.column_bytes.tolist(), reverse=True)
         if self.spooled:
             held = held[: LEAN_COLUMNS + len(held) - len(columns.used)]
-        if first_row:
+        if any(self.convert.lengths):
             row_bytes = self.convert.width * max(4, dtype.itemsize)
             self.batch_rows = max(1, min(rows, LIST_BATCH_BYTES // row_bytes))
             decoding = 24 * self.batch_rows * row_bytes
@@ -107,7 +169,14 @@ class ParquetSource(Tabular, StampedSource):
             reader_bytes=arrow_bytes(size) + self.footer_bytes + sum(held) + decoding,
             block_copies=2 + (not self.convert.uniform),
             label_bytes=self._label_bytes([schema.field(i).type for i in columns.labels]),
+            download_bytes=self._download_bytes(),
         )
+
+    def _download_bytes(self) -> int:
+        if not self.chunks:
+            return 0
+        spans = self.chunks.of(range(len(self.starts) - 1), self.columns.used)
+        return int((spans @ [-1, 1]).sum() + np.ptp(self.chunks.footer))
 
     def _label_bytes(self, kinds: list[pa.DataType]) -> int:
         """Labels have a reader of their own, with a page and a dictionary, packed and unpacked."""
@@ -129,6 +198,8 @@ class ParquetSource(Tabular, StampedSource):
         starts, kind = self.starts, SpooledPart if self.spooled else ParquetPart
         return [
             kind(
+                path=self.path,
+                chunks=self.chunks,
                 where=self.where,
                 convert=self.convert,
                 rows=starts[last] - starts[first],
@@ -150,13 +221,32 @@ def _column_bytes(column: pq.ColumnChunkMetaData, paged: bool) -> int:
 
 @dataclass
 class ParquetPart(BatchPart):
+    path: Place
+    chunks: Chunks | None
     groups: range
     first: int
     batch_rows: int
     """The number of rows that is best decoded at once."""
+    stages: Stages | None = None
 
     def start(self) -> int:
         return self.first
+
+    def early(self) -> Part:
+        used = self.convert.columns.used
+        return replace(self, stages=self.chunks and Stages(self.chunks, self.groups, used))
+
+    def _files(self, positions: list[int]) -> Iterator[tuple[pq.ParquetFile, range]]:
+        """Yield readers that have these columns, each with its row groups."""
+        if not self.chunks:
+            with _open(self.path) as file:
+                yield file, self.groups
+            return
+        early = self.stages if positions == list(self.convert.columns.used) else None
+        stages = early or Stages(self.chunks, self.groups, positions)
+        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + stages.footer.result()))
+        for staged, groups in stages:
+            yield _reader(staged, metadata), groups
 
     def labelled_blocks(self, height: int) -> Iterator[Labelled]:
         if not self.convert.columns.labels:
@@ -165,27 +255,25 @@ class ParquetPart(BatchPart):
 
     def _labels(self, height: int) -> Iterator[pa.RecordBatch]:
         """Only decoding tells how long labels are, so each batch sets the length of the next."""
-        with blaming(self.where), _open(Path(self.where)) as file:
-            for batch in self._decode(file, self.groups, self.convert.columns.labels, 4):
-                # Text may grow long at any row.
-                most = (
-                    PAGE_CELLS
-                    if any(kind in TEXTS + VIEWS for kind in batch.schema.types)
-                    else height
-                )
-                fitting = len(batch) * LIST_BATCH_BYTES // max(1, size_of(batch))
-                file.reader.set_batch_size(max(1, min(most, fitting)))
-                yield batch
+        labels = self.convert.columns.labels
+        with blaming(self.where):
+            for file, groups in self._files(labels):
+                for batch in self._decode(file, groups, labels, 4):
+                    # Text may grow long at any row.
+                    text = any(kind in TEXTS + VIEWS for kind in batch.schema.types)
+                    fitting = len(batch) * LIST_BATCH_BYTES // max(1, size_of(batch))
+                    file.reader.set_batch_size(max(1, min(PAGE_CELLS if text else height, fitting)))
+                    yield batch
 
     def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
-        with _open(Path(self.where)) as file:
+        for file, groups in self._files(positions):
             if not any(self.convert.lengths):
                 yield from self._decode(
-                    file, self.groups, positions, max(1, self.batch_rows // height) * height
+                    file, groups, positions, max(1, self.batch_rows // height) * height
                 )
-                return
+                continue
             count = -(-height // self.batch_rows)
-            short = self._decode(file, self.groups, positions, height // count)
+            short = self._decode(file, groups, positions, height // count)
             while several := list(islice(short, count)):
                 yield from pa.Table.from_batches(several).combine_chunks().to_batches()
 
@@ -201,8 +289,8 @@ class SpooledPart(ParquetPart):
     """Decodes a row group a few columns at a time into a scratch file, and reads that by rows."""
 
     def batches(self, positions: list[int], height: int) -> Iterator[pa.RecordBatch]:
-        with _open(Path(self.where)) as file:
-            for group in self.groups:
+        for file, groups in self._files(positions):
+            for group in groups:
                 with TemporaryFile() as spool:
                     panels = [
                         _spool(self._decode(file, [group], positions[a:b], height), spool)

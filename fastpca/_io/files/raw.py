@@ -6,15 +6,17 @@ They are read into fresh blocks, never mapped: mapped pages count towards a proc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from math import prod
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastpca._core.description import Description
 from fastpca._core.types import Array
+from fastpca._io.base import Source
 from fastpca._io.errors import InputError, blaming
 from fastpca._io.stored import MB, Stored, block_dtype, matrix_shape, spans
+from fastpca._system.download import expect
+from fastpca._system.places import Place, Url
 
 # Reading through a gap this long costs about as much as one more system call.
 SKIP_BYTES = 16_384
@@ -54,7 +56,7 @@ def fill(file: Seekable, offset: int, out: Array) -> None:
 
 
 class RawSource(Stored):
-    def __init__(self, path: Path, layout: RawLayout) -> None:
+    def __init__(self, path: Place, layout: RawLayout) -> None:
         self.path, self.layout = path, layout
         self.where, self.files = str(path), [path]
         dtype = block_dtype(layout.dtype)
@@ -69,13 +71,25 @@ class RawSource(Stored):
             reader_bytes=MB,
             block_copies=1 + (dtype != layout.dtype) + self.reordered,
             image_shape=image_shape,
+            download_bytes=self.rows * width * layout.dtype.itemsize * isinstance(path, Url),
         )
+
+    def transposed(self) -> Source | None:
+        if type(self) is not RawSource or isinstance(self.path, Url):
+            return None
+        shape, dtype, offset, fortran = self.layout
+        source = RawSource(self.path, RawLayout(shape[::-1], dtype, offset, not fortran))
+        source.stamps = self.stamps
+        return source
 
     def open(self) -> AbstractContextManager[Seekable]:
         return self.path.open("rb", buffering=0)
 
     def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
         with self.open() as file:
+            if not self.layout.fortran:
+                stride = self.description.width * self.layout.dtype.itemsize
+                expect(file, self.layout.offset + stop * stride)
             yield from self.read_from(file, start, stop, height)
 
     def read_from(self, file: Seekable, start: int, stop: int, height: int) -> Iterator[Array]:

@@ -11,20 +11,25 @@ from fastpca._io.files.raw import RawLayout, RawSource
 from fastpca._io.options import ScanOptions
 from fastpca._io.stored import choose_key, key_notes
 from fastpca._system.extras import require
+from fastpca._system.places import Place
 
+MOST_HEADER = 10**8
 NUMPY_KINDS = {"F": "f", "I": "i", "U": "u"}
 ML_DTYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
     # The library checks the header against the file. It would map the values, so we read those.
-    with require("safetensors", "io").safe_open(path, "numpy") as file:
-        shapes = {key: tuple(file.get_slice(key).get_shape()) for key in file.keys()}  # noqa: SIM118
-    key = choose_key(shapes, options.key)
+    if isinstance(path, Path):
+        require("safetensors", "io").safe_open(path, "numpy")
     with path.open("rb") as file:
-        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[key]
-        offset = file.tell() + entry["data_offsets"][0]
-    source = RawSource(path, RawLayout(shapes[key], _dtype(entry["dtype"]), offset))
+        entries = json.loads(file.read(min(MOST_HEADER, int.from_bytes(file.read(8), "little"))))
+        start = file.tell()
+    shapes = {key: tuple(entries[key]["shape"]) for key in sorted(entries) if key != "__metadata__"}
+    entry = entries[key := choose_key(shapes, options.key)]
+    layout = RawLayout(shapes[key], _dtype(entry["dtype"]), start + entry["data_offsets"][0])
+    layout.check_fits(start + entry["data_offsets"][1])
+    source = RawSource(path, layout)
     source.notes = key_notes(shapes, key)
     return source
 

@@ -25,9 +25,10 @@ def has_room(size: int) -> bool:
     return 2 * size < shutil.disk_usage(gettempdir()).free
 
 
-def append(file: IO[bytes], values: Array) -> None:
+def append(file: IO[bytes], values: Array | bytes) -> None:
     """Write to a temporary file that has no buffer."""
-    rest = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else values
+    rest = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     try:
         while rest.size:
             rest = rest[file.write(rest.data) :]
@@ -50,11 +51,14 @@ class RowCopy:
         return self.raw.read(0, self.raw.rows, height) if self.raw else self._record(read(height))
 
     def panel(self, read: Read, start: int, stop: int) -> Array:
+        return self.kept(read).read_panel(start, stop)
+
+    def kept(self, read: Read) -> RawSource:
         with self.lock:
             if not self.raw:
                 deque(self._record(read(max(1, MB // self.width))), maxlen=0)
         assert self.raw
-        return self.raw.read_panel(start, stop)
+        return self.raw
 
     def _record(self, blocks: Iterator[Array]) -> Iterator[Array]:
         # It has a name, because thousands of shards could not each keep a file open.

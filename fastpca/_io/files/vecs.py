@@ -1,7 +1,6 @@
 """The .fvecs, .bvecs and .ivecs files of similarity search: each row starts with its length."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -12,19 +11,22 @@ from fastpca._io.errors import InputError
 from fastpca._io.files.raw import fill
 from fastpca._io.options import ScanOptions
 from fastpca._io.stored import Stored, matrix_shape, spans
+from fastpca._system.download import expect
+from fastpca._system.places import Place
 
 DTYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
     return VecsSource(path)
 
 
 class VecsSource(Stored):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path, self.where, self.files = path, str(path), [path]
         dtype = np.dtype(DTYPES[path.suffix.lower()])
-        _, width, _ = matrix_shape((0, int(np.fromfile(path, "<u4", 1)[0])))
+        with path.open("rb") as file:
+            _, width, _ = matrix_shape((0, int(np.frombuffer(file.read(4), "<u4")[0])))
         self.record = np.dtype([("width", "<u4"), ("values", dtype, (width,))])
         self.rows, rest = divmod(path.stat().st_size, self.record.itemsize)
         if rest:
@@ -37,6 +39,7 @@ class VecsSource(Stored):
 
     def read(self, start: int, stop: int, height: int) -> Iterator[Array]:
         with self.path.open("rb", buffering=0) as file:
+            expect(file, stop * self.record.itemsize)
             for first, last in spans(start, stop, height):
                 records = np.empty(last - first, self.record)
                 fill(file, first * self.record.itemsize, records)

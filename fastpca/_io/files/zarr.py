@@ -10,9 +10,9 @@ from fastpca._io.errors import blaming
 from fastpca._io.files.chunked import Node
 from fastpca._io.files.group import open_node
 from fastpca._io.options import ScanOptions
-from fastpca._io.stamps import StoreStamp, stamps_of
-from fastpca._io.stored import Stored
+from fastpca._io.stamps import StoreStamp, stamp, stamps_of
 from fastpca._system.extras import require
+from fastpca._system.places import Place, Url
 
 if TYPE_CHECKING:
     import zarr
@@ -32,7 +32,23 @@ class StampedStore(zarr.storage.LocalStore):
         return content
 
 
-def open_file(path: Path, options: ScanOptions) -> Stored:
+class UrlStore(zarr.storage.WrapperStore):
+    """A store whose errors show no credentials."""
+
+    url: Url
+
+    async def get(self, key: str, *args: Any, **kwargs: Any) -> "Buffer | None":
+        with (self.url / key).asking():
+            return await super().get(key, *args, **kwargs)
+
+
+def open_file(path: Place, options: ScanOptions) -> Source:
+    if isinstance(path, Url):
+        remote = UrlStore(
+            zarr.storage.FsspecStore.from_mapper(path.store.get_mapper(path.key), read_only=True)
+        )
+        remote.url = path
+        return _open(zarr.open(remote, mode="r"), str(path), [path], options)
     store = StampedStore(path, read_only=True)
     store.stamp = StoreStamp.of(path)
     return _open(zarr.open(store, mode="r"), str(path), [path], options)
@@ -46,13 +62,13 @@ def open_object(member: "zarr.Array | zarr.Group", options: ScanOptions) -> Sour
     stamps = stamps_of(path)
     with blaming(path):
         source = open_file(path, options)
-    source.stamps = stamps
+    stamp(source, stamps)
     return source
 
 
 def _open(
-    member: "zarr.Array | zarr.Group", where: str, files: list[Path], options: ScanOptions
-) -> Stored:
+    member: "zarr.Array | zarr.Group", where: str, files: list[Place], options: ScanOptions
+) -> Source:
     # Zarr's objects hold no open file, and pickle as they are.
     return open_node(Node(partial(nullcontext, member), where, files), options, _holds_data)
 

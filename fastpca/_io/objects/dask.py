@@ -42,8 +42,16 @@ class DaskPart(Part):
     def blocks(self, height: int) -> Iterator[Values]:
         return self.open(self.chunk.compute()).blocks(height)
 
+    def wrapped(self, wrap: Callable[[Part], Part]) -> Part:
+        # The executor must still see the chunk, to compute it in the same graph.
+        return replace(self, open=partial(_opened, self.open, wrap))
+
     def name_row(self, row: int) -> str:
         return self.open(np.empty((0, 1))).name_row(row)
+
+
+def _opened(open: Callable[[Values], Part], wrap: Callable[[Part], Part], chunk: Values) -> Part:
+    return wrap(open(chunk))
 
 
 def _open(start: float, index: int, chunk: Values) -> Part:
@@ -85,7 +93,11 @@ def _parts(array: "da.Array") -> list[Part]:
 
 def open_dask(data: Any, options: ScanOptions) -> Source:
     kind = type(data).__name__
+    if kind == "Series" and data.dtype.kind == "O":
+        data, kind = data.to_frame(), "DataFrame"
     if kind == "DataFrame":
+        if options.transpose:
+            raise ValueError("A Dask frame cannot be transposed. Pass its to_dask_array(True).")
         return DaskFrameSource(data, options)
     if kind != "Array":
         raise ValueError(
@@ -96,13 +108,10 @@ def open_dask(data: Any, options: ScanOptions) -> Source:
     check_dtype(data.dtype)
     if np.isnan(data.shape[1]):
         raise ValueError("The array's width is unknown. Call compute_chunk_sizes() on it.")
-    if options.columns is None and not options.exclude:
-        return DaskSource(data)
-    with blaming("the array"):
-        columns = choose([Field(None, "number")] * data.shape[1], options)
-    source = DaskSource(_whole_rows(data)[:, list(columns.used)])
-    source.notes = columns.notes()
-    return source
+    if isinstance(data._meta, np.ma.MaskedArray):
+        dtype = data.dtype if data.dtype.kind == "f" else np.dtype(np.float64)
+        data = data.astype(dtype).map_blocks(np.ma.filled, np.nan, meta=np.empty((0, 0), dtype))
+    return DaskSource(data)
 
 
 class DaskSource(Source):
@@ -124,6 +133,17 @@ class DaskSource(Source):
     def parts(self, count: int) -> list[Part]:
         """Return a part for each chunk, whatever the count: the chunks are the caller's choice."""
         return _parts(self._array)
+
+    def taking(self, options: ScanOptions) -> Source:
+        """Apply `columns` and `exclude` in the graph."""
+        with blaming("the array"):
+            columns = choose([Field(None, "number")] * self.description.width, options)
+        source = DaskSource(self._array[:, list(columns.used)])
+        source.notes = columns.notes()
+        return source
+
+    def transposed(self) -> Source:
+        return DaskSource(self._original.T)
 
     def transposed_parts(self, count: int) -> list[Part]:
         return _parts(_whole_rows(self._original.T))
@@ -165,6 +185,9 @@ class DaskFrameSource(DaskSource):
         super().__init__(array, about.names)
         self.description = replace(self.description, label_bytes=about.label_bytes)
 
+    def taking(self, options: ScanOptions) -> Source:
+        return self
+
     def labelled_parts(self, count: int) -> list[Part]:
         return [
             DaskPart(partition, partial(_open_partition, self._used, index), None)
@@ -189,7 +212,7 @@ def _open_partition(used: list[int], index: int, partition: "pd.DataFrame") -> P
 
 def _sample(frame: "dd.DataFrame") -> "pd.DataFrame":
     """Return an empty frame of these columns or, if only cells can tell their kind, some rows."""
-    if any(dtype == np.dtype(object) or str(dtype).startswith("list") for dtype in frame.dtypes):
+    if any(dtype.kind in "OU" and dtype.name != "category" for dtype in frame.dtypes):
         for partition in frame.partitions:
             if len(rows := partition.map_partitions(methodcaller("head", SAMPLE_ROWS)).compute()):
                 return rows

@@ -1,6 +1,7 @@
 """pandas frames. Numeric ones need no other library."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from operator import length_hint
@@ -10,12 +11,13 @@ import numpy as np
 
 from fastpca._core.description import Description
 from fastpca._core.types import Array
-from fastpca._io.array import check_dtype, check_shape
+from fastpca._io.array import as_matrix, check_dtype, check_shape, unmasked
 from fastpca._io.base import HELD_LABEL_BYTES, LABEL_BYTES, Labelled, Part, Source, even_ranges
-from fastpca._io.columns import Field, Kind, Selection, Tabular, choose
+from fastpca._io.columns import VECTORS, Field, Kind, Selection, Tabular, choose
 from fastpca._io.errors import InputError, blaming
 from fastpca._io.options import ScanOptions
 from fastpca._io.stored import spans
+from fastpca._io.vectors import NAMED, SAMPLE_CELLS, with_vectors
 from fastpca._system.extras import require
 
 if TYPE_CHECKING:
@@ -34,9 +36,11 @@ def open_frame(frame: "pd.DataFrame", options: ScanOptions) -> Source:
         Field(name if named else None, _kind(frame, i, dtype))
         for i, (name, dtype) in enumerate(frame.dtypes.items())
     ]
+    if all(field.kind != "list" for field in fields):
+        fields = with_vectors(fields, _texts(frame, fields))
     with blaming(FrameSource.where):
         columns = choose(fields, options)
-        if all(fields[i].kind != "list" for i in columns.used):
+        if all(fields[i].kind not in VECTORS for i in columns.used):
             return FrameSource(frame, columns)
         from fastpca._io.objects.table import TableSource
 
@@ -45,10 +49,34 @@ def open_frame(frame: "pd.DataFrame", options: ScanOptions) -> Source:
         )
 
 
+def open_series(series: "pd.Series", options: ScanOptions) -> Source:
+    frame = series.to_frame(str(series.name or "vector"))
+    if _kind(frame, 0, series.dtype) == "number":
+        check_shape(series.shape)
+    return open_frame(frame, options)
+
+
+def _texts(frame: "pd.DataFrame", fields: Sequence[Field]) -> Iterator[tuple[int, list[str]]]:
+    for i in (i for i, field in enumerate(fields) if field.kind == "other"):
+        cells = frame.iloc[:SAMPLE_ROWS, i].dropna().iloc[:SAMPLE_CELLS]
+        yield i, [cell for cell in cells if isinstance(cell, str)]
+
+
+def _vector(cell: object) -> Array | None:
+    if not hasattr(cell, "__len__"):
+        return None
+    values = unmasked(cell).ravel()
+    return as_matrix(values[None])[0] if values.dtype == object else values
+
+
 def _kind(frame: "pd.DataFrame", position: int, dtype: "ColumnDtype") -> Kind:
     if dtype.kind == "c":
         check_dtype(dtype)
-    if dtype.kind in "biuf":
+    values = getattr(getattr(dtype, "pyarrow_dtype", None), "value_type", None)
+    if dtype.kind in "biuf" or (
+        dtype.name.startswith("dictionary")
+        and str(values).startswith(("int", "uint", "float", "double"))
+    ):
         return "number"
     if dtype.kind != "O" or dtype.name == "category" or not len(frame):
         return "other"
@@ -57,9 +85,14 @@ def _kind(frame: "pd.DataFrame", position: int, dtype: "ColumnDtype") -> Kind:
     cells = cells if len(cells) else column.dropna().iloc[:SAMPLE_ROWS]
     if not len(cells):
         return "other"
-    if isinstance(cells.iloc[0], list | tuple | np.ndarray):
-        first = np.asarray(cells.iloc[0])
-        return "list" if first.ndim == 1 and first.size and first.dtype.kind in "biuf" else "other"
+    first = cells.iloc[0]
+    if isinstance(first, list | tuple) or getattr(first, "ndim", 0):
+        with suppress(TypeError, ValueError):
+            found = next((v for v in map(_vector, cells) if v is not None and v.size), None)
+            return "list" if found is not None and found.dtype.kind in "biuf" else "other"
+        return "other"
+    if isinstance(first, bytes | dict) and NAMED.search(str(frame.columns[position])):
+        return "opaque"
     if all(isinstance(cell, str) and cell.isdigit() for cell in cells):
         return "other"  # Whole numbers are kept as text on purpose: they are codes.
     # A column that is mostly numbers is numeric, so that a stray word in it is an error.
@@ -93,13 +126,17 @@ def _to_arrow(frame: "pd.DataFrame", columns: Selection) -> "pa.Table | None":
             title = str(name or ("index" if index.nlevels == 1 else f"level_{level}"))
             series.append((title, index.get_level_values(level), "other"))
     # Objects become text, which gives every block the same type whatever its cells hold.
-    arrays = [
-        pa.array(
-            cells.astype("string") if kind == "other" and cells.dtype == object else cells,
-            from_pandas=True,
-        )
-        for _, cells, kind in series
-    ]
+    arrays = []
+    for _, cells, kind in series:
+        if (
+            cells.dtype == object
+            and kind == "list"
+            and str not in map(type, cells.iloc[:SAMPLE_ROWS])
+        ):
+            arrays.append(pa.array(map(_vector, cells)))
+        else:
+            as_text = cells.dtype == object and kind in ("other", "opaque")
+            arrays.append(pa.array(cells.astype("string") if as_text else cells, from_pandas=True))
     return pa.table(arrays, names=[title for title, _, _ in series]) if arrays else None
 
 

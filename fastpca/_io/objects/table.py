@@ -8,10 +8,9 @@ import numpy as np
 
 from fastpca._core.description import Description
 from fastpca._core.types import Array
-from fastpca._io.arrow import BatchPart, Converter, fields_of, list_positions, pa
+from fastpca._io.arrow import BatchPart, Converter, fields_of, has_nulls, pa
 from fastpca._io.base import HELD_LABEL_BYTES, Part, Source, even_ranges
 from fastpca._io.columns import Selection, Tabular, choose
-from fastpca._io.errors import InputError, blaming
 from fastpca._io.options import ScanOptions
 from fastpca._io.subset import join
 
@@ -23,8 +22,12 @@ def open_table(
     data: "pa.Table | pa.RecordBatch | polars.DataFrame", options: ScanOptions
 ) -> Source:
     table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
-    with blaming(TableSource.where):
-        return TableSource(table, options)
+    return TableSource(table, options)
+
+
+def open_column(cells: "pa.Array | polars.Series", options: ScanOptions) -> Source:
+    table = cells.to_frame() if hasattr(cells, "to_frame") else pa.table({"vector": cells})
+    return open_table(table, options)
 
 
 class TableSource(Tabular):
@@ -32,13 +35,15 @@ class TableSource(Tabular):
 
     def __init__(self, table: pa.Table, options: ScanOptions) -> None:
         self.table = table
-        self.use(choose(fields_of(table.schema), options))
+        self.use(
+            choose(fields_of(table.schema, lambda texts: table.select(texts).columns), options)
+        )
 
     def use(self, columns: Selection) -> None:
-        lists = [self.table.column(i) for i in list_positions(self.table.schema, columns)]
-        if lists and not len(self.table):
-            raise InputError("it has no rows.")
-        self.convert = Converter(self.table.schema, columns, lists)
+        table = self.table
+        self.convert = Converter(
+            table.schema, columns, lambda i: table[i].chunks, lambda i: has_nulls(table[i])
+        )
         self.columns, self.notes = columns, columns.notes()
         self.description = Description(
             len(self.table),
@@ -46,7 +51,7 @@ class TableSource(Tabular):
             self.convert.dtype,
             "memory",
             columns.names,
-            has_panels=len(columns.used) == 1 or not lists,
+            has_panels=len(columns.used) == 1 or not any(self.convert.lengths),
             block_copies=1 if self.convert.uniform else 2,
             label_bytes=HELD_LABEL_BYTES if columns.labels else 0,
         )
@@ -64,7 +69,7 @@ class TableSource(Tabular):
         used = self.columns.used[start:stop]
         out = np.empty((len(self.table), len(used)), self.description.dtype, order="F")
         for values, i in zip(out.T, used, strict=True):
-            values[:] = self.table.column(i).cast(self.convert.kind, safe=False).to_numpy()
+            values[:] = self.convert.cast(self.table[i]).to_numpy(zero_copy_only=False)
         return out
 
 

@@ -2,14 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fastpca._io.base import Labelled
+from fastpca._io.errors import listing
 from fastpca._system.atomic import replacing
+from fastpca._system.places import Named, Place, Url, place, redacted
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # The module of this package that writes each suffix.
 WRITERS = {
@@ -24,31 +31,43 @@ WRITERS = {
 }
 
 
-def check_output(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> None:
+TABLES = ("parquet", "text")
+
+
+def check_output(path: Named, inputs: Iterable[Named]) -> None:
     """Refuse an output that is, lies inside or holds an input, under any name or link."""
-    target = Path(path).expanduser().resolve()
-    around = [place.stat() for place in (target, *target.parents) if place.exists()]
+    target = place(path).resolve()
+    folders = (target, *target.parents) if isinstance(target, Path) else ()
+    around = [one.stat() for one in folders if one.exists()]
     for given in inputs:
-        source = Path(given).expanduser().resolve()
-        if not source.exists():
-            continue
-        status = source.stat()
-        if target in source.parents or any(os.path.samestat(status, one) for one in around):
+        source = place(given).resolve()
+        if isinstance(source, Url):
+            clash = isinstance(target, Url) and source.overlaps(target)
+        else:
+            clash = source.exists() and (
+                target in source.parents
+                or any(os.path.samestat(source.stat(), one) for one in around)
+            )
+        if clash:
             raise ValueError(
-                f"Cannot write {path}: that would change the input {given}. Choose another output."
+                redacted(
+                    f"Cannot write {path}: that would change the input {given}. Choose another output."
+                )
             )
 
 
-def writer_of(path: str | os.PathLike[str]) -> str:
+def writer_of(path: Named) -> str:
     """Return the name of the output's format, or refuse its suffix."""
-    writer = WRITERS.get(Path(path).suffix.lower())
+    writer = WRITERS.get(place(path).suffix.lower())
     if writer is None:
-        raise ValueError(f"Cannot write {path}: end its name with one of {' '.join(WRITERS)}.")
+        raise ValueError(
+            f"Cannot write {redacted(path)}: end its name with one of {' '.join(WRITERS)}."
+        )
     return writer
 
 
 def writer_bytes(
-    path: str | os.PathLike[str], rows: int, width: int, dtype: DTypeLike, *, label_bytes: int = 0
+    path: Named, rows: int, width: int, dtype: DTypeLike, *, label_bytes: int = 0
 ) -> int:
     """Return a bound on what writing to `path` holds in memory, besides the blocks.
 
@@ -61,17 +80,29 @@ def writer_bytes(
 
 
 def write_blocks(
-    path: str | os.PathLike[str],
+    path: Named,
     blocks: Iterable[Labelled],
     *,
     names: Sequence[str],
     dtype: DTypeLike,
-    inputs: Sequence[Path] = (),
+    inputs: Sequence[Place] = (),
+    keep: Sequence[str] | None = None,
+    vector_column: str | None = None,
 ) -> int:
-    """Write dense blocks to `path`, whole or not at all, and return the number of rows."""
+    """Write dense blocks to `path`, whole or not at all, and return the number of rows.
+
+    A table has only the labels in `keep`, if that is given, and one list for `vector_column`.
+    """
     check_output(path, inputs)
     writer = writer_of(path)
     write = import_module(f"fastpca._io.sinks.{writer}").write
+    if writer in TABLES:
+        write = partial(write, vector_column=vector_column)
+    elif keep or vector_column is not None:
+        raise ValueError(
+            f"Cannot write {redacted(path)}: it holds only numbers, so it takes neither --keep "
+            "nor --vector-column (keep=, vector_column=). Write Parquet or CSV."
+        )
     rows = 0
 
     def counted() -> Iterator[Labelled]:
@@ -81,8 +112,20 @@ def write_blocks(
                 raise ValueError(f"A block of shape {values.shape} has not {len(names)} columns.")
             rows += len(values)
             if len(values):
-                yield Labelled(np.asarray(values, dtype), labels)
+                yield Labelled(np.asarray(values, dtype), _kept(labels, keep))
 
     with replacing(path, store=writer == "zarr") as scratch:
         write(scratch, counted(), [str(name) for name in names], np.dtype(dtype))
     return rows
+
+
+def _kept(labels: "pa.Table | None", keep: Sequence[str] | None) -> "pa.Table | None":
+    if keep is None:
+        return labels
+    held = [] if labels is None else labels.column_names
+    if absent := [name for name in keep if name not in held]:
+        raise ValueError(
+            f"Cannot keep {listing(absent)}: the input's labels are {listing(held, 40) or 'none'}. "
+            "A column that the model uses is no label."
+        )
+    return labels and labels.select(list(dict.fromkeys(keep))) if keep else None

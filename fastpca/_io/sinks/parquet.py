@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastpca._io.arrow import arrow_bytes, pa
+from fastpca._io.arrow import LABELS_KEY, arrow_bytes, pa
 from fastpca._io.base import Labelled
 from fastpca._io.sinks.table import tables
 from fastpca._system.extras import require
@@ -24,9 +24,15 @@ def held_bytes(size: int, width: int) -> int:
     return arrow_bytes(size) + 2 * min(size, max(GROUP_BYTES, footer)) + 2 * footer
 
 
-def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
-    schema, rest = tables(blocks, names, dtype)
-    labels = schema.names[: -len(names)]
+def write(
+    path: Path,
+    blocks: Iterable[Labelled],
+    names: Sequence[str],
+    dtype: np.dtype,
+    vector_column: str | None,
+) -> None:
+    schema, rest = tables(blocks, names, dtype, vector_column)
+    labels = schema.names[: int(schema.metadata[LABELS_KEY])]
     # Dictionaries and statistics take time, and do nothing for real numbers.
     options = {"use_dictionary": labels, "write_statistics": labels, "write_page_checksum": True}
     with require("pyarrow.parquet", "io").ParquetWriter(path, schema, **options) as writer:

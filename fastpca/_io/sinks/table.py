@@ -11,7 +11,10 @@ from fastpca._io.errors import listing
 
 
 def tables(
-    blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype
+    blocks: Iterable[Labelled],
+    names: Sequence[str],
+    dtype: np.dtype,
+    vector_column: str | None = None,
 ) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """Return the schema, which the first block's labels set, and the tables."""
     rest = iter(blocks)
@@ -19,13 +22,19 @@ def tables(
     labels = [
         pa.field(name, _settled(cells.type)) for name, cells in _by_name(first.labels).items()
     ]
+    kind = pa.from_numpy_dtype(dtype)
+    if vector_column is not None:
+        names, kind = [vector_column], pa.list_(kind, len(names))
     titles = _distinct([*names, *(field.name for field in labels)])
     fields = [f.with_name(title) for f, title in zip(labels, titles[len(names) :], strict=True)]
-    fields += [pa.field(title, pa.from_numpy_dtype(dtype)) for title in titles[: len(names)]]
+    fields += [pa.field(title, kind) for title in titles[: len(names)]]
     schema = pa.schema(fields, {LABELS_KEY: str(len(labels))})
 
     def table(block: Labelled) -> pa.Table:
-        columns = map(pa.array, np.array(block.values, order="F").T)
+        if vector_column is None:
+            columns = list(map(pa.array, np.array(block.values, order="F").T))
+        else:
+            columns = [pa.FixedSizeListArray.from_arrays(block.values.flatten(), type=kind)]
         return pa.table([*_conform(block, labels), *columns], schema=schema)
 
     return schema, map(table, chain([first], rest))

@@ -21,11 +21,18 @@ def held_bytes(size: int, width: int) -> int:
     return arrow_bytes(size) + 4096 * width
 
 
-def write(path: Path, blocks: Iterable[Labelled], names: Sequence[str], dtype: np.dtype) -> None:
+def write(
+    path: Path,
+    blocks: Iterable[Labelled],
+    names: Sequence[str],
+    dtype: np.dtype,
+    vector_column: str | None,
+) -> None:
     csv = require("pyarrow.csv", "io")
-    schema, rest = tables(blocks, names, dtype)
+    schema, rest = tables(blocks, names, dtype, vector_column)
     header = guarded(pa.array(schema.names))
-    label_count, plain = len(schema) - len(names), _is_ascii(header)
+    label_count = len(schema) - len(names) * (vector_column is None)  # A list is spelt like one.
+    plain = _is_ascii(header)
     delimiter = "\t" if path.suffix.lower() == ".tsv" else ","
     batch_size = max(1, 2**16 // len(schema))
     with path.open("wb") as file:

@@ -1,11 +1,15 @@
 """Text tables as people save them: CSV, TSV and their relatives."""
 
-from pathlib import Path
-
 from fastpca._io.base import Source
+from fastpca._io.files import market
 from fastpca._io.options import ScanOptions
+from fastpca._io.text.lines import open_bytes
 from fastpca._io.text.source import TextSource
+from fastpca._system.places import Place
 
 
-def open_file(path: Path, options: ScanOptions) -> Source:
+def open_file(path: Place, options: ScanOptions) -> Source:
+    with open_bytes(path) as file:
+        if file.read(len(market.BANNER)).lower() == market.BANNER:
+            return market.open_file(path, options)
     return TextSource(path, options)

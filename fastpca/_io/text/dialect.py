@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from types import ModuleType
@@ -55,9 +55,20 @@ class Dialect:
     separator: str
     padded: bool = False
     """Whether blanks come between a separator and an opening quote."""
+    strays: bool = False
+    """Whether a quote that only numbers follow is a word, as in word vectors, and opens nothing."""
+
+    def escaped(self, text: str) -> str:
+        """Put such words in quotes."""
+        if not self.strays or '"' not in text:
+            return text
+        edge = " \t" if self.separator == " " else self.separator
+        stray = rf'(?m)^"(?:[^"{edge}\n]|"")*+(?=(?:[{edge}]++[-+.0-9eE]++)++[{edge}]*$)'
+        return re.sub(stray, lambda word: '"{}"'.format(word[0].replace('"', '""')), text)
 
     def tidy(self, text: str) -> str:
         """Take out the padding that a CSV parser would stumble on. Lines stay in their places."""
+        text = self.escaped(text)
         if self.separator == " ":
             text = re.sub(r"  +", " ", text.replace("\t", " "))
             return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
@@ -97,7 +108,10 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
         if one != " " or separator or not any(map(text.count, "\t;|,")):
             _check_width(lines, one)
         edge = re.escape(one)
-        dialects.append(Dialect(one, bool(re.search(f'{edge} +"[^{edge}"\n]', text))))
+        dialect = Dialect(one, bool(re.search(f'{edge} +"[^{edge}"\n]', text)), strays=True)
+        # Where a cell has several lines, its last may look the same.
+        paired = one != "," and not any(dialect.escaped(line).count('"') % 2 for line in lines)
+        dialects.append(replace(dialect, strays=one == " " or paired))
     if separator:
         return dialects[0]
     scores = [_score(dialect, lines) for dialect in dialects]

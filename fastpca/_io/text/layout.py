@@ -1,17 +1,16 @@
 """Where the table lies among a file's lines: titles, the header, the rows, and remarks below."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from math import isclose
 
-from fastpca._io.errors import InputError
+from fastpca._io.errors import EmptyError, InputError
 from fastpca._io.options import ScanOptions
 from fastpca._io.text.dialect import WIDE, Row, usual_width
-from fastpca._io.text.numbers import GAPS, bare, is_number
+from fastpca._io.text.numbers import GAPS, is_number
+from fastpca._io.text.totals import first_suspect, rough_value, sums_up
 
-TOTAL = re.compile(r"(grand )?(totals?|totale?|sum|summe|gesamt):?", re.IGNORECASE)
 YEARS = range(1800, 2200)
 
 
@@ -76,6 +75,15 @@ def find_layout(rows: list[Row], options: ScanOptions, quoted: bool) -> TextLayo
     If the first is `quoted` like names, it is the header unless another row is more like one.
     """
     shape = Shape(rows, options)
+    if (
+        rows[0].width == 2 < shape.width
+        and rows[0].cells[1] == str(shape.width - 1)
+        and rows[0].cells[0].isdigit()
+    ):
+        # word2vec and fastText start with the counts of words and of dimensions.
+        return TextLayout(shape.width, None, rows[1].line, rows[:1])
+    if len(rows) == 1 and not any(map(is_number, rows[0].cells)) and options.shards > 1:
+        raise EmptyError
     if not quoted:
         rows = [_uncommented(rows[0], shape.width), *rows[1:]]
     above = list(takewhile(lambda row: not shape.is_data(row), rows))
@@ -141,14 +149,6 @@ def _lines(row: Row) -> int:
     return 1 + sum(cell.count("\n") for cell in row.cells)
 
 
-def _value(cell: str) -> float | None:
-    """Return a cell's rough value, whatever its decimal mark."""
-    try:
-        return float(bare(cell).replace(",", "."))
-    except ValueError:
-        return None
-
-
 def _names_columns(rows: list[Row], shape: Shape) -> bool:
     """Whether a first row of numbers, such as years or wavelengths, is a header."""
     first, *rest = rows
@@ -156,8 +156,8 @@ def _names_columns(rows: list[Row], shape: Shape) -> bool:
     rest = [row for row in rest if row.width == shape.width]
     if shape.width - first.width not in (0, 1) or not rest:
         return False
-    names = {i: value for i in shape.numeric if (value := _value(cells[i])) is not None}
-    below = {i: [v for row in rest if (v := _value(row.cells[i])) is not None] for i in names}
+    names = {i: value for i in shape.numeric if (value := rough_value(cells[i])) is not None}
+    below = {i: [v for row in rest if (v := rough_value(row.cells[i])) is not None] for i in names}
     second = [column[0] for column in below.values() if column]
     if not _is_scale(list(names.values())) or (cells[0] and len(second) > 2 and _is_scale(second)):
         return False
@@ -206,22 +206,12 @@ def find_footer(rows: list[Row], options: ScanOptions) -> list[Row]:
     # A name with no values, right below the others, is a row of gaps.
     while end < len(rows) and _continues(rows[end - 1], rows[end]):
         end += 1
-    if end > 2 and _is_total(rows[end - 1], rows[: end - 1]):
-        end -= 1
+    first = first_suspect(rows[:end])
+    if 1 < first < end and sums_up(rows[first:end], rows[:first]):
+        end = first
     return rows[end:]
 
 
 def _continues(above: Row, row: Row) -> bool:
     adjacent = above.line + _lines(above) == row.line
     return adjacent and row.width == above.width and ":" not in row.filled[0]
-
-
-def _is_total(last: Row, rows: list[Row]) -> bool:
-    """Whether a row is called a total, and is one in some column."""
-    if not any(map(TOTAL.fullmatch, last.cells)):
-        return False
-    for i, cell in enumerate(last.cells):
-        column = (_value(row.cells[i]) for row in rows if i < len(row.cells))
-        if (total := _value(cell)) and isclose(total, sum(filter(None, column)), rel_tol=1e-3):
-            return True
-    return False

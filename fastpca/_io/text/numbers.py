@@ -8,6 +8,7 @@ import numpy as np
 
 from fastpca._core.types import Array
 from fastpca._io.arrow import pa, pc
+from fastpca._io.vectors import is_vector
 
 GAPS = (
     *("", "NA", "N/A", "n/a", "n.a.", "NaN", "nan", "-nan", "NULL", "null", "None", "<NA>", r"\N"),
@@ -54,8 +55,8 @@ def bare(cell: str) -> str:
 
 
 def is_number(cell: str) -> bool:
-    """Whether a trimmed cell is a number under either decimal mark."""
-    return bool(_ANY_NUMBER.match(cell) or _ANY_NUMBER.match(bare(cell)))
+    """Whether a trimmed cell is a number under either decimal mark, or a vector of them."""
+    return bool(_ANY_NUMBER.match(cell) or is_vector(cell) or _ANY_NUMBER.match(bare(cell)))
 
 
 class Cells(NamedTuple):

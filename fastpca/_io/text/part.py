@@ -1,17 +1,18 @@
 """Reads some of a text table's lines, a chunk at a time."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from io import StringIO
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TextIO
 
 import numpy as np
 
 from fastpca._core.types import Array
-from fastpca._io.arrow import pa, pc
+from fastpca._io.arrow import pa, pc, vectors
 from fastpca._io.base import Labelled, Part
 from fastpca._io.columns import Selection
 from fastpca._io.errors import InputError, blaming
@@ -23,6 +24,8 @@ from fastpca._io.text.grid import Grid, parse, split
 from fastpca._io.text.lines import open_text, read_line, read_records
 from fastpca._io.text.numbers import GRAMMARS, CellCounts, Cells, doubtful, is_number
 from fastpca._io.text.sample import TextForm
+from fastpca._io.text.totals import first_suspect, sums_up
+from fastpca._io.vectors import BadRowError
 
 
 def chunk_size(width: int) -> int:
@@ -55,6 +58,8 @@ class TextPart(Part):
     """None while only whole numbers have been seen."""
     watched: Sequence[int]
     """The columns that were left out only because they are empty in the sample."""
+    lengths: Mapping[int, int] = field(default_factory=dict)
+    """The number of values in each column of vectors."""
     span: tuple[int, int] | None = None
     """Its bytes, unless it is the whole file."""
     rows: int | None = None
@@ -98,11 +103,15 @@ class TextPart(Part):
     def _read(self, labels: list[int], height: int) -> Iterator[Labelled]:
         mark, row = self.mark, 0
         # A gap that is coded as -999 may be written -999.0 too.
-        codes = [float(gap) for gap in self.gaps if re.fullmatch(r"-?\d+\.?\d*", gap)]
+        codes = [
+            float(gap) for gap in self.gaps if re.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?", gap)
+        ]
         # Bytes that do not decode can harm only labels: in a number they are an error anyway.
         names = [self.columns.title(i) for i in labels]
         with self._open(strict=bool(labels)) as file:
-            for text in self._chunks(file):
+            before = text = ""
+            for latest in self._chunks(file):
+                before, text = text, latest
                 values, words = self._plain(text, mark, labels)
                 if values is None:
                     grid = self.grid(text)
@@ -116,6 +125,26 @@ class TextPart(Part):
                 for start, stop in spans(0, len(values), height):
                     yield Labelled(values[start:stop], aside[start:stop] if labels else None)
                 row += len(values)
+        if self.form.length is None and (
+            not self.span or self.span[1] == self.form.path.stat().st_size
+        ):
+            self._refuse_totals(before + text)
+
+    def _refuse_totals(self, end: str) -> None:
+        """Only a row that looks like totals is worth reading the whole file again for."""
+        lines = end.rsplit("\n", 40)[-40:]
+        last = list(self.form.dialect.rows(f"{line}\n" for line in lines))
+        while last and len(last[-1].filled) == 1 < self.form.width:
+            last.pop()
+        if not (count := len(last) - first_suspect(last)):
+            return
+        whole = replace(self, span=None)
+        tail = deque(whole._rows(), maxlen=40)
+        line = next((row.line for row in reversed(tail) if row.cells == last[-count].cells), None)
+        if line and sums_up(last[-count:], takewhile(lambda row: row.line < line, whole._rows())):
+            raise InputError(
+                f"line {line + 1} ({' '.join(last[-count].filled)[:40]!r}) sums up the rows above it. Remove it."
+            )
 
     @contextmanager
     def _open(self, strict: bool = False) -> Iterator[TextIO]:
@@ -129,15 +158,14 @@ class TextPart(Part):
         form = self.form
         if form.length is not None:  # Remarks may follow the rows.
             file = StringIO(file.read(form.length + 1).removeprefix("\ufeff")[: form.length])
-        size, separator = chunk_size(form.width), form.dialect.separator
-        while text := read_records(file, size, separator):
+        while text := read_records(file, chunk_size(form.width), form.dialect):
             yield text.removeprefix("\ufeff")
 
     def _plain(
         self, text: str, mark: str | None, labels: list[int]
     ) -> tuple[Array | None, list[pa.Array]]:
         """Let Arrow convert the numbers, which is fastest. Return None if that is not enough."""
-        if self.form.width > WIDE:
+        if self.form.width > WIDE or self.lengths:
             return None, []
         used = self.columns.used
         types = dict.fromkeys(used, pa.float64() if mark else pa.int64())
@@ -156,6 +184,9 @@ class TextPart(Part):
     def _convert(self, grid: Grid, mark: str | None, start: int) -> tuple[Array, str | None]:
         """Convert numbers in any dress. `start` is the number of the grid's first row."""
         used, title = self.columns.used, self.columns.title
+        if self.lengths:
+            panels = [self._panel(grid, i, mark, start) for i in used]
+            return np.hstack(panels), mark
         if not len(grid):
             return np.empty((0, len(used))), mark
         self._refuse_late_numbers(grid, start)
@@ -174,6 +205,20 @@ class TextPart(Part):
                 f"{title(used[column])!r}, {_advice(cell, mark, start + row)}"
             )
         return cells.values(mark or "."), mark
+
+    def _panel(self, grid: Grid, position: int, mark: str | None, start: int) -> Array:
+        if position not in self.lengths:
+            alone = replace(self, columns=replace(self.columns, used=[position]), lengths={})
+            return alone._convert(grid, mark or ".", start)[0]
+        cells = grid.take([position])
+        cells = pc.if_else(pc.is_in(cells, pa.array(self.gaps)), None, cells)
+        try:
+            return vectors(
+                cells, self.lengths[position], np.dtype(float), self.columns.title(position)
+            )
+        except BadRowError as error:
+            row, fault = error.args
+            raise InputError(f"line {self._line_of(start + int(row))} {fault}") from None
 
     def _cast(self, grid: Grid, mark: str | None) -> Array | None:
         """What `_plain` does, for cells that are already split."""

@@ -1,13 +1,19 @@
 """What the start of a text file shows of the whole."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from fastpca._io.errors import InputError, listing
+from fastpca._io.errors import EmptyError, listing
 from fastpca._io.options import ScanOptions
 from fastpca._io.text.dialect import SEPARATORS, WIDE, Dialect, Row, find_dialect
 from fastpca._io.text.layout import find_footer, find_layout
-from fastpca._io.text.lines import SAMPLE_SIZE, complete, encoding_of, open_text, read_line
+from fastpca._io.text.lines import (
+    SAMPLE_SIZE,
+    TextFile,
+    complete,
+    encoding_of,
+    open_text,
+    read_line,
+)
 from fastpca._io.text.numbers import is_number
 
 # The dialect and the header are found in Python, from this much of the sample.
@@ -18,7 +24,7 @@ HEAD_LINES, HEAD_SIZE, MIN_LINES = 200, 50_000, 8
 class TextForm:
     """All that is needed to find the cells of a file."""
 
-    path: Path
+    path: TextFile
     encoding: str
     dialect: Dialect
     width: int
@@ -36,7 +42,7 @@ class Sample:
     notes: list[str]
 
 
-def take_sample(path: Path, options: ScanOptions) -> Sample:
+def take_sample(path: TextFile, options: ScanOptions) -> Sample:
     encoding, skip = encoding_of(path, options.encoding), options.skip_lines or 0
     with open_text(path, encoding) as file:
         for _ in range(skip):
@@ -51,14 +57,14 @@ def take_sample(path: Path, options: ScanOptions) -> Sample:
         dialect = find_dialect(head, options.separator)
         rows = list(dialect.rows(head, skip))
         if not rows:
-            raise InputError("it has no rows. Restore it, or leave it out.")
+            raise EmptyError
         layout = find_layout(rows, options, _quotes_names(head, rows, dialect.separator))
         names = layout.header and _all_cells(
             layout.header, dialect, lines[layout.header.line - skip :]
         )
         lines, footer, length = lines[layout.start - skip :], [], None
         if following := read_line(file):
-            body = complete("".join([*lines, following]), file, dialect.separator)
+            body = complete("".join([*lines, following]), file, dialect)
         else:
             footer = find_footer(list(dialect.rows(lines, layout.start)), options)
             body = "".join(lines[: footer[0].line - layout.start] if footer else lines)

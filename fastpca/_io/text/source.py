@@ -11,9 +11,9 @@ import numpy as np
 
 from fastpca._core.description import Description
 from fastpca._core.types import Array
-from fastpca._io.arrow import arrow_bytes, pa, pc
+from fastpca._io.arrow import arrow_bytes, pa, pc, vector_length
 from fastpca._io.base import HELD_LABEL_BYTES, even_ranges
-from fastpca._io.columns import Field, Kind, Selection, Tabular, choose, locate
+from fastpca._io.columns import VECTORS, Field, Kind, Selection, Tabular, choose, locate
 from fastpca._io.errors import InputError, listing
 from fastpca._io.files.spool import RowCopy, has_room
 from fastpca._io.formulas import unguarded
@@ -22,19 +22,26 @@ from fastpca._io.stamps import StampedSource
 from fastpca._io.subset import join
 from fastpca._io.text.dialect import WIDE
 from fastpca._io.text.grid import Grid
-from fastpca._io.text.lines import SAMPLE_SIZE, is_compressed, unpacked_size
+from fastpca._io.text.lines import SAMPLE_SIZE, TextFile, is_compressed, unpacked_size
 from fastpca._io.text.numbers import GAPS, WITH_UNIT, CellCounts, Cells
 from fastpca._io.text.part import TextPart, chunk_size, guess_mark
 from fastpca._io.text.sample import take_sample
+from fastpca._io.vectors import SAMPLE_CELLS, with_vectors
+from fastpca._system.places import Url
 
 ROW_NAME_HEADERS = ("", "Unnamed: 0")
 COPIED_WIDTH = 1000
+MOST_TEXTS = 1000
+"""The columns of text that are searched for vectors."""
 MARKS = {".": "a point", ",": "a comma"}
 
 
 class TextSource(Tabular, StampedSource):
-    def __init__(self, path: Path, options: ScanOptions) -> None:
-        self.where, self.files, self.shards = str(path), [path], options.shards
+    reads_gaps = True
+
+    def __init__(self, path: TextFile, options: ScanOptions) -> None:
+        self.where, self.shards = str(path), options.shards
+        self.files = [path] if isinstance(path, Path | Url) else []
         sample = take_sample(path, options)
         form, gaps = sample.form, (*GAPS, *options.na_values)
         self.whole = TextPart(
@@ -47,20 +54,27 @@ class TextSource(Tabular, StampedSource):
             self.whole.cells(grid, panel) for panel in grid.panels(range(form.width))
         )
         fields = _fields(sample.header, tally, grid)
+        words = [i for i, field in enumerate(fields) if field.kind == "other"]
+        samples = {i: _first_cells(grid, i, gaps) for i in words[:MOST_TEXTS]}
+        fields = with_vectors(fields, ((i, cells.to_pylist()) for i, cells in samples.items()))
+        self.vectors = {i: cells[:1] for i, cells in samples.items() if fields[i].kind in VECTORS}
         columns = choose(fields, options)
 
         mark = options.decimal or self._decimal_mark(grid, tally, columns)
         if percent:
             self._check_percentages(grid, columns)
         watched = []
-        if form.length is None and options.columns is None:
+        if (
+            form.length is None
+            and options.columns is None
+            and self.vectors.keys().isdisjoint(columns.used)
+        ):
             empty = {i for i, field in enumerate(fields) if field.kind == "empty"}
             watched = sorted(empty - set(locate(fields, options.exclude)))
         rows = None if form.length is None else len(grid)
         self.whole = replace(self.whole, mark=mark, rows=rows)
 
         self.row_size = characters // max(1, len(grid)) + 1
-        words = [i for i, field in enumerate(fields) if field.kind == "other"]
         # A cut at a line break must not fall inside a field, or inside a character.
         self.cuttable = not (
             is_compressed(path)
@@ -78,6 +92,8 @@ class TextSource(Tabular, StampedSource):
 
     def _decimal_mark(self, grid: Grid, tally: CellCounts, columns: Selection) -> str | None:
         """Ask the columns that are used, or if they cannot tell, the other numeric ones too."""
+        if self.vectors.keys() >= set(columns.used):
+            return None
         if votes := tally.votes(columns.used):
             return max(votes, key=votes.__getitem__)
         votes = tally.votes([i for i in columns.labels if columns.fields[i].kind == "number"])
@@ -117,9 +133,15 @@ class TextSource(Tabular, StampedSource):
 
     def use(self, columns: Selection) -> None:
         self.columns, self.notes = columns, [*self.remarks, *columns.notes()]
-        self.whole = replace(self.whole, columns=columns, watched=())
+        lengths = {
+            i: vector_length([cells], columns.title(i))
+            for i, cells in self.vectors.items()
+            if i in columns.used
+        }
+        self.whole = replace(self.whole, columns=columns, watched=(), lengths=lengths)
         self.cuts: dict[int, list[TextPart]] = {}
-        path, width, labels = self.whole.form.path, len(columns.used), len(columns.labels)
+        path, labels = self.whole.form.path, len(columns.labels)
+        width = len(columns.used) + sum(lengths.values()) - len(lengths)
         hint = self.size * (3 if is_compressed(path) else 1) // self.row_size
         rows = self.shards * unpacked_size(path) // self.row_size if width >= COPIED_WIDTH else None
         # A table of this shape is fitted in several passes, and a taller one in one.
@@ -196,6 +218,11 @@ class TextSource(Tabular, StampedSource):
                 if line.count(b'"') % 2 == 0 and line.count(separator) >= form.width - 1:
                     return start
         return 0
+
+
+def _first_cells(grid: Grid, position: int, gaps: Sequence[str]) -> pa.Array:
+    cells = pc.utf8_trim_whitespace(grid.take([position]))
+    return cells.filter(pc.invert(pc.is_in(cells, pa.array(gaps))))[:SAMPLE_CELLS]
 
 
 def _fields(header: list[str] | None, tally: CellCounts, grid: Grid) -> list[Field]:

@@ -1,0 +1,60 @@
+"""Spreadsheets. A sheet is spelt as CSV, so that all the rules for text tables hold for it."""
+
+import csv
+from dataclasses import dataclass, replace
+from io import BytesIO, StringIO
+
+from fastpca._io.base import Source
+from fastpca._io.errors import InputError, listing
+from fastpca._io.options import ScanOptions
+from fastpca._io.text.source import TextSource
+from fastpca._system.extras import require
+from fastpca._system.places import Place, Status
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """It stands in for a file of text."""
+
+    where: str
+    content: bytes
+    suffix = ".csv"
+
+    def __str__(self) -> str:
+        return self.where
+
+    def open(self, mode: str) -> BytesIO:
+        return BytesIO(self.content)
+
+    def stat(self) -> Status:
+        return Status(len(self.content), "", folder=False)
+
+
+def open_file(path: Place, options: ScanOptions) -> Source:
+    with path.open("rb") as file:
+        book = require("python_calamine", "io").CalamineWorkbook.from_filelike(file)
+    names = book.sheet_names
+    if options.key is None and len(names) > 1:
+        names = [name for name in names if book.get_sheet_by_name(name).height] or names[:1]
+    if (key := options.key or (names[0] if len(names) == 1 else None)) not in names:
+        fault = "it holds several sheets" if key is None else f"it has no sheet {key!r}"
+        raise InputError(
+            f"{fault}. Choose with --key NAME (key= in fastpca.scan) among: {listing(names, 200)}."
+        )
+    text, sheet, mark = StringIO(), book.get_sheet_by_name(key), options.decimal or "."
+    rows = sheet.to_python(skip_empty_area=False)
+    margin = (sheet.start or (0, 0))[1]
+    csv.writer(text, lineterminator="\n").writerows(
+        [_spelt(cell, mark) for cell in row[margin:]] for row in rows
+    )
+    spelt = Sheet(str(path), text.getvalue().encode())
+    source = TextSource(spelt, replace(options, separator=",", encoding="utf-8"))
+    source.remarks[0] = f"Read the sheet {key!r}, with{source.remarks[0].rpartition(', with')[2]}"
+    source.files, source.notes = [path], [source.remarks[0], *source.notes[1:]]
+    return source
+
+
+def _spelt(cell: object, mark: str) -> str:
+    if not isinstance(cell, float | bool):
+        return str(cell)
+    return repr(float(cell)).removesuffix(".0").replace(".", mark)
