@@ -15,10 +15,6 @@ from fastpca._system.extras import require
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
-Place: TypeAlias = "Path | Url"
-Named: TypeAlias = "str | os.PathLike[str] | Url"
-"""What `place` takes."""
-
 _URL = re.compile(r"[\w+.:-]{2,}://")
 _LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]*|[^/\s@]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
@@ -27,7 +23,7 @@ _TAGS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime", "LastModified", "c
 _CODES = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 
-def place(path: Named, storage_options: Mapping[str, object] | None = None) -> Place:
+def place(path: "Named", storage_options: Mapping[str, object] | None = None) -> "Place":
     """Return a `Url` for a URL, and for all else a `Path` with its ~ expanded."""
     if isinstance(path, Url):
         return path
@@ -217,6 +213,11 @@ class Url:
         if not missing_ok or self.exists():
             with self.asking() as store:
                 store.rm_file(self.key)
+
+
+Place: TypeAlias = Path | Url
+Named: TypeAlias = str | os.PathLike[str] | Url
+"""What `place` takes."""
 
 
 def _tagged(info: Mapping[str, object]) -> bool:

@@ -1,9 +1,9 @@
 """Image files, one to a row."""
 
-import os
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from io import BytesIO
+from itertools import takewhile
 from math import prod
 from typing import BinaryIO
 
@@ -39,7 +39,8 @@ def open_images(paths: Sequence[Place], options: ScanOptions) -> Source:
 class ImageSource(Source):
     def __init__(self, paths: Sequence[Place]) -> None:
         self.files, self.stamps = paths, [(path, stamps_of(path)) for path in paths]
-        self.depth = len(os.path.commonprefix([path.parts[:-1] for path in paths]))
+        levels = zip(*(path.parts[:-1] for path in paths), strict=False)
+        self.depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
         with blaming(paths[0]):
             first = _pixels(paths[0])
             rows, width, shape = matrix_shape((len(paths), *first.shape))

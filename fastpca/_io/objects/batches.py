@@ -1,4 +1,4 @@
-"""Whatever gives a stream of Arrow batches: DuckDB, lazy Polars, Arrow's and Hugging Face's datasets."""
+"""Streams of Arrow batches: DuckDB, lazy Polars, and the datasets of Arrow and Hugging Face."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -51,7 +51,8 @@ def check_output(path: Named, inputs: Iterable[Named]) -> None:
         if clash:
             raise ValueError(
                 redacted(
-                    f"Cannot write {path}: that would change the input {given}. Choose another output."
+                    f"Cannot write {path}: that would change the input {given}. "
+                    "Choose another output."
                 )
             )
 

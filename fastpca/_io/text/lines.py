@@ -74,7 +74,8 @@ def encoding_of(path: TextFile, given: str | None) -> str:
         given = min(possible, key=ENCODINGS.index)
         if not given.startswith("utf") and (odd := GARBLED.search(sample.decode(given))):
             raise InputError(
-                f"it is neither UTF-8 nor Western text, which would give {odd[0]!r}. {ENCODING_ADVICE}"
+                f"it is neither UTF-8 nor Western text, which would give {odd[0]!r}. "
+                f"{ENCODING_ADVICE}"
             )
     try:
         return codecs.lookup(given).name

@@ -143,7 +143,8 @@ class TextPart(Part):
         line = next((row.line for row in reversed(tail) if row.cells == last[-count].cells), None)
         if line and sums_up(last[-count:], takewhile(lambda row: row.line < line, whole._rows())):
             raise InputError(
-                f"line {line + 1} ({' '.join(last[-count].filled)[:40]!r}) sums up the rows above it. Remove it."
+                f"line {line + 1} ({' '.join(last[-count].filled)[:40]!r}) sums up the "
+                "rows above it. Remove it."
             )
 
     @contextmanager

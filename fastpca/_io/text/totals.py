@@ -10,8 +10,9 @@ from fastpca._io.text.dialect import Row
 from fastpca._io.text.numbers import bare
 
 SUMMARY = re.compile(
-    r"(?i)(grand |column |overall )?(totals?|totale?|totaal|sums?|summ[ae]|somme|gesamt(summe)?|all|overall"
-    r"|mean|average|avg|median|std|sd|stdev|min|max|count|итого|всего|合计|合計|总计)\b.{0,30}"
+    r"(?i)(grand |column |overall )?(totals?|totale?|totaal|sums?|summ[ae]|somme"
+    r"|gesamt(summe)?|all|overall|mean|average|avg|median|std|sd|stdev|min|max|count"
+    r"|итого|всего|合计|合計|总计)\b.{0,30}"
 )
 LEAST_ROWS = 8
 """Among fewer, a row with no name may be the sum of the others by chance."""
