@@ -24,12 +24,13 @@ def annotate(adata: "AnnData", model: Model, transform: Callable[[Source], Dense
         source = select(source, model.names)
         genes = adata.var_names.get_indexer_for(model.names)
     scores = transform(source)
-    loadings = np.zeros((adata.n_vars, model.count), model.components.dtype)
+    dtype = model.components.dtype
+    loadings = np.zeros((adata.n_vars, model.count), dtype)
     loadings[genes] = model.components.T
     adata.obsm["X_pca"] = scores.compute() if hasattr(scores, "compute") else scores
     adata.varm["PCs"] = loadings
     adata.uns["pca"] = {
         "params": {"zero_center": model.centered, "use_highly_variable": False},
-        "variance": model.variances.copy(),
-        "variance_ratio": model.ratios.copy(),
+        "variance": model.variances.astype(dtype),
+        "variance_ratio": model.ratios.astype(dtype),
     }

@@ -1,7 +1,7 @@
 """From Arrow's record batches to blocks: what Parquet, Feather and tables in memory share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -40,7 +40,7 @@ def arrow_file(path: Place, *, mapped: bool = False) -> pa.NativeFile:
     return pa.PythonFile(path.open("rb"), "r")
 
 
-def fields_of(schema: pa.Schema, head: Callable[[list[int]], Sequence[pa.Array]]) -> list[Field]:
+def fields_of(schema: pa.Schema, head: Callable[[list[int]], Iterable[pa.Array]]) -> list[Field]:
     """`head` returns the first cells of some columns, which tell whether text spells vectors."""
     own_labels = int((schema.metadata or {}).get(LABELS_KEY, 0))
     index = (schema.pandas_metadata or {}).get("index_columns", [])

@@ -75,7 +75,7 @@ def _stacked(paths: Sequence[Place], options: ScanOptions, remote: bool) -> Sour
     with ThreadPoolExecutor(OPENED_AT_ONCE) as pool:
         spread = pool.map if remote else map
         opened += spread(partial(_open_file, options=later), paths[len(opened) :])
-    shards, titles, empty = [], [], []
+    shards, titles, empty = list[Source](), [], []
     for path, source, own in zip(paths, opened, keys, strict=True):
         if isinstance(source, Source):
             source = finished(source, later if shards else options, str(path))

@@ -77,7 +77,7 @@ class Packing:
         kind, size = stored.dtype.kind, stored.dtype.itemsize
         single = size <= 4 if kind == "f" else self.single and size <= 2
         numbers = stored.view(f"u{size}") if self.unsigned and kind == "i" else stored
-        values = numbers.astype(np.float32 if single else np.float64)
+        values: Array = numbers.astype(np.float32 if single else np.float64)
         gaps = np.zeros_like(stored, bool)
         with np.errstate(over="ignore"):
             for code in self.codes:  # A Python float is compared in the precision of the values.

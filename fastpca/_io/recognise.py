@@ -58,7 +58,6 @@ def open_object(data: Any, options: ScanOptions, *, images: bool = False) -> Sou
             return open_files(data, options)
         if _is_block(data[0]) or _is_pair(data[0]):
             blocks = [_open_block(block, options, images) for block in data]
-            blocks = [block for block in blocks if block.description.rows != 0] or blocks
             return Shards(blocks, [f"block {i}" for i in range(len(blocks))])
     try:
         source = _open_single(data, options, images)

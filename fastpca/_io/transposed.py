@@ -40,7 +40,7 @@ def transposed(whole: Source, where: str) -> Source:
 
 def _survey(whole: Source) -> tuple[int, int, list[object] | None]:
     """Count the rows and the stored values, and gather the names of the rows."""
-    rows, stored, names = 0, 0, []
+    rows, stored, names = 0, 0, list[object]()
     for block, labels in whole.labelled_blocks(_height(whole)):
         rows, stored = rows + block.shape[0], stored + block.size
         names += [] if labels is None else labels.column(0).to_pylist()

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from fastpca._system.extras import require
 
@@ -20,7 +20,7 @@ _LOGIN = re.compile(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s@]*|[^/\s@]*)@")
 _QUERY = re.compile(r"(https?://[^\s?]*)\?[^\s'\"]*")
 # What stores call the mark of an object's content, and then of its time.
 _TAGS = ("ETag", "etag", "blob_id", "Last-Modified", "mtime", "LastModified", "created")
-_CODES = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
+_CODES: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 
 def place(path: "Named", storage_options: Mapping[str, object] | None = None) -> "Place":
@@ -30,7 +30,11 @@ def place(path: "Named", storage_options: Mapping[str, object] | None = None) ->
     text = str(path) if hasattr(path, "storage_options") else os.fspath(path)  # As UPath has.
     if not _URL.match(text):
         return Path(text).expanduser()
-    options = {**getattr(path, "storage_options", {}), **(storage_options or {})}
+    options: dict[str, Any] = {**getattr(path, "storage_options", {}), **(storage_options or {})}
+    if text.startswith(("http://", "https://")):  # Ranges count the bytes as they are stored.
+        options["headers"] = {"Accept-Encoding": "identity", **options.get("headers", {})}
+        if redacted(text).endswith(".gz"):
+            options["auto_decompress"] = False
     fsspec = require("fsspec", "remote")
     try:
         store, key = fsspec.core.url_to_fs(text, **options)

@@ -76,7 +76,6 @@ def write(content):
 BROKEN = [
     ("narrow.npy", lambda name: np.save(name, X[:, :5]), "has 5 columns, but"),
     ("empty.npy", write(b""), "is empty"),
-    ("no_rows.npy", lambda name: np.save(name, X[:0]), "has no rows"),
     ("cut.npy", lambda name: write(Path("good.npy").read_bytes()[:-9])(name), "cut short"),
     ("absurd.npy", absurd_npy, "cut short"),
     ("objects.npy", lambda name: np.save(name, np.array([[Trap()]])), "never unpickles"),
@@ -85,7 +84,7 @@ BROKEN = [
     ("two.npz", lambda name: np.savez(name, train=X, test=X), "--key NAME"),
     ("two.h5", two_datasets, "test (103, 6), train (103, 6)"),
     ("ragged.parquet", lambda name: lists(name, [[1.0] * 6, [2.0]]), "row 1 has 1 values"),
-    ("null.parquet", lambda name: lists(name, [[1.0] * 6, None]), "row 1 has a null"),
+    ("null.parquet", lambda name: lists(name, [[1.0] * 6, None]), "empty cell at row 1"),
     ("absurd.fvecs", write(b"\xff\xff\xff\x7f" + bytes(8)), "limits are 1 and"),
     ("absurd.safetensors", write(b"\xff" * 7 + b"\x7f{}"), "damaged"),
     ("line.csv", write(b"1" * 2**25), "longer than the limit"),

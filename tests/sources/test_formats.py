@@ -22,7 +22,9 @@ from scipy import sparse
 from fastpca import PCA, scan
 from tests.sources.helpers import NAMES, X, check, labels, read
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Consolidated metadata", "ignore:The specified chunks"
+)
 CELLS = [f"c{i}" for i in range(len(X))]
 COUNTS = np.floor(X).clip(2) - 2
 

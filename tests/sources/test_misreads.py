@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import fastpca
 from fastpca import PCA, scan
 from tests.sources.helpers import NAMES, X, check, labels, read
 
@@ -235,3 +236,10 @@ def test_transpose(tmp_path):
     genes[::-1].to_csv("b.csv")
     both = scan(["a.csv", "b.csv"], transpose=True, exclude="s0")
     assert_array_equal(read(both), np.r_[Y[1:], Y[1:]])
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_under_cosine_a_zero_vector_is_a_gap(form):
+    rows = X * (IDS != 7)[:, None]
+    fastpca.compress(form(rows), "a.parquet", 3, metric="cosine", missing="drop")
+    assert pq.read_table("a.parquet")["row"].to_pylist() == np.delete(IDS, 7).tolist()

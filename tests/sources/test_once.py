@@ -16,7 +16,7 @@ import zarr
 from scipy import sparse
 
 from fastpca import PCA, scan
-from fastpca._io import chunked
+from fastpca._io.files import chunked
 from fastpca._io.files.zarr import StampedStore
 from fastpca._io.text import grid, part
 from fastpca._io.text.dialect import WIDE

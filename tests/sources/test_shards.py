@@ -33,10 +33,13 @@ def test_parts_cut_inside_files(tmp_path):
     assert all(22 <= part.rows <= 30 for part in source.parts(4))
 
 
-@pytest.mark.parametrize(("rows", "message"), [(X[:, 1:], "5 columns"), (X[:0], "no rows")])
-def test_odd_shard_is_named(folder, rows, message):
-    np.save(folder / "part-4.npy", rows)
-    with pytest.raises(ValueError, match=rf"part-4\.npy: it has {message}"):
+def test_odd_shard_is_named(folder):
+    np.save(folder / "part-4.npy", X[:0])
+    assert "Files with no rows (1): part-4.npy." in open_source(folder).notes
+    with pytest.raises(ValueError, match=r"part-4\.npy: it has no rows"):
+        open_source(folder / "part-4.npy")
+    np.save(folder / "part-4.npy", X[:, 1:])
+    with pytest.raises(ValueError, match=r"part-4\.npy: it has 5 columns"):
         open_source(folder)
 
 

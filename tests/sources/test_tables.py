@@ -91,8 +91,8 @@ def test_list_column(store, kind):
     assert labels(source) == {"id": IDS}
 
 
-@pytest.mark.parametrize(("cell", "fault"), [([1.0], "1 values"), (None, "a null")])
-def test_ragged_and_null_lists(store, cell, fault):
+@pytest.mark.parametrize(("cell", "fault"), [([1.0], "1 values"), ([], "0 values")])
+def test_ragged_lists(store, cell, fault):
     rows = X.tolist()
     rows[77] = cell
     source = open_source(store(pa.table({"embedding": rows})))

@@ -193,4 +193,4 @@ def _column(frame: Member, name: str | None = None) -> Callable[[slice], Array]:
         )
         return lambda rows: categories[codes[rows]]
     values, mask = Forward(column["values"]), Forward(column["mask"])
-    return lambda rows: np.where(mask[rows], None, values[rows].astype(object))
+    return lambda rows: np.where(mask[rows], np.array(None), values[rows].astype(object))

@@ -30,8 +30,8 @@ def open_file(path: Place, options: ScanOptions) -> Source:
 @contextmanager
 def _open(path: Place, group: str, dated: bool = False) -> Iterator["xr.Dataset"]:
     xarray = require("xarray", "io")
-    with path.open("rb") as file:
-        classic = file.read(3) == b"CDF"
+    with path.open("rb") as start:
+        classic = start.read(3) == b"CDF"
     if not classic:
         require("h5netcdf", "io")
     how = {"engine": "scipy"} if classic else {"engine": "h5netcdf", "group": group or None}

@@ -35,7 +35,10 @@ def open_file(path: Place, options: ScanOptions) -> Source:
         book = require("python_calamine", "io").CalamineWorkbook.from_filelike(file)
     names = book.sheet_names
     if options.key is None and len(names) > 1:
-        names = [name for name in names if book.get_sheet_by_name(name).height] or names[:1]
+        sheets = zip(names, map(book.get_sheet_by_name, names), strict=True)
+        names = [
+            name for name, sheet in sheets if _has_numbers(sheet.to_python(nrows=200))
+        ] or names
     if (key := options.key or (names[0] if len(names) == 1 else None)) not in names:
         fault = "it holds several sheets" if key is None else f"it has no sheet {key!r}"
         raise InputError(
@@ -52,6 +55,11 @@ def open_file(path: Place, options: ScanOptions) -> Source:
     source.remarks[0] = f"Read the sheet {key!r}, with{source.remarks[0].rpartition(', with')[2]}"
     source.files, source.notes = [path], [source.remarks[0], *source.notes[1:]]
     return source
+
+
+def _has_numbers(rows: list[list[object]]) -> bool:
+    """A cover or a page of notes has none, or one."""
+    return sum(isinstance(cell, float | int) for row in rows for cell in row) > 1
 
 
 def _spelt(cell: object, mark: str) -> str:

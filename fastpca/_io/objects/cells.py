@@ -13,7 +13,7 @@ from fastpca._io.stored import choose_key, key_notes
 
 def open_cells(data: Any, options: ScanOptions) -> Source:
     options.only(("key",), "AnnData")
-    raw = getattr(data, "raw", None)
+    raw: Any = getattr(data, "raw", None)
     matrices = {"X": data.X, "raw/X": None if raw is None else raw.X}
     for group in ("layers", "obsm"):
         matrices |= {f"{group}/{name}": one for name, one in getattr(data, group, {}).items()}

@@ -86,7 +86,7 @@ def _kind(frame: "pd.DataFrame", position: int, dtype: "ColumnDtype") -> Kind:
     if not len(cells):
         return "other"
     first = cells.iloc[0]
-    if isinstance(first, list | tuple) or getattr(first, "ndim", 0):
+    if isinstance(first, list | tuple) or len(getattr(first, "shape", ())):
         with suppress(TypeError, ValueError):
             found = next((v for v in map(_vector, cells) if v is not None and v.size), None)
             return "list" if found is not None and found.dtype.kind in "biuf" else "other"

@@ -115,6 +115,11 @@ def find_dialect(lines: list[str], separator: str | None) -> Dialect:
     if separator:
         return dialects[0]
     scores = [_score(dialect, lines) for dialect in dialects]
+    # NumPy breaks a long vector into lines, which would outnumber the rows.
+    if opening := re.search(r'(.)"(?:\w+\()?\[[-\d \[]', text):
+        for dialect, score in zip(dialects, scores, strict=True):
+            if dialect.separator == opening[1] and score[0]:
+                return dialect
     best = dialects[scores.index(max(scores))] if max(scores)[0] else Dialect("\t")
     rows = list(best.rows(lines))
     if best.separator == "," and len(rows[0].cells) == 1 < len(rows) and _could_be_one_column(rows):
