@@ -26,7 +26,10 @@ from tests.sources.helpers import NAMES, X, labels, read
 from tests.sources.servers import Watched, s3_app, s3_environment, serving
 
 LARGE = np.random.default_rng(0).normal(size=(40_000, 8)).astype(np.float32)
-FILES = "a.npy a.npz s.npz a.parquet v.parquet a.feather a.csv a.csv.gz a.h5 a.zarr a.nc a.mat a.safetensors a.xlsx"
+FILES = (
+    "a.npy a.npz s.npz a.parquet v.parquet a.feather a.csv "
+    "a.csv.gz a.h5 a.zarr a.nc a.mat a.safetensors a.xlsx"
+)
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,8 @@ LIST_BATCH_BYTES = 2**19
 PAGED_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "Polars")
 PAGE_BYTES = 9 * MB // 8
 LEAN_COLUMNS = 4
+# The footers of files in a store are kept up to this size in all, which saves a request for each.
+KEPT_FOOTER_BYTES = 8 * MB
 # Writers look at a page's size only after this many cells, however long they are.
 PAGE_CELLS = 1024
 
@@ -114,6 +116,9 @@ class ParquetSource(Tabular, StampedSource):
         self.path, self.where, self.files = path, str(path), [path]
         with _open(path) as file:
             self._measure(file.schema_arrow, file.metadata)
+            if self.chunks and options.shards * file.metadata.serialized_size < KEPT_FOOTER_BYTES:
+                file.metadata.write_metadata_file(footer := pa.BufferOutputStream())
+                self.chunks = self.chunks._replace(metadata=footer.getvalue().to_pybytes())
             self._use(choose(fields_of(file.schema_arrow, partial(_head, file)), options), file)
 
     def _measure(self, schema: pa.Schema, metadata: pq.FileMetaData) -> None:
@@ -244,7 +249,7 @@ class ParquetPart(BatchPart):
             return
         early = self.stages if positions == list(self.convert.columns.used) else None
         stages = early or Stages(self.chunks, self.groups, positions)
-        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + stages.footer.result()))
+        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + stages.footer()))
         for staged, groups in stages:
             yield _reader(staged, metadata), groups
 

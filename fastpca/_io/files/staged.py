@@ -5,7 +5,7 @@ then reads as it would the original. So a row group may be larger than memory.
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from tempfile import TemporaryFile
 from threading import Lock
@@ -29,6 +29,8 @@ class Chunks(NamedTuple):
     owners: Array
     """The field to which each leaf belongs."""
     footer: Span
+    metadata: bytes = b""
+    """The footer itself, if there was room to keep it."""
 
     def of(self, groups: range, positions: Sequence[int]) -> Array:
         wanted = set(positions)
@@ -55,7 +57,9 @@ class Stages:
     def __init__(self, chunks: Chunks, groups: range, positions: Sequence[int]) -> None:
         downloads = CURRENT.get() or Downloads()
         downloads.touched.add(chunks.url)
-        self.footer = downloads.pool.submit(fetch, chunks.url, *chunks.footer)
+        self.footer: Callable[[], bytes] = lambda: chunks.metadata
+        if not chunks.metadata:
+            self.footer = downloads.pool.submit(fetch, chunks.url, *chunks.footer).result
         spans = chunks.of(groups, positions)
         step = max(1, len(groups) * downloads.size // max(1, int((spans @ [-1, 1]).sum())))
         self.later = (
