@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fastpca._system.display import printable_lines
+from fastpca._system.places import redacted
 
 if TYPE_CHECKING:
     from fastpca._cli.options import Given
@@ -19,7 +20,7 @@ _SHOWN_COMPONENTS = 10
 
 
 def notice(text: str) -> None:
-    click.echo(printable_lines(text), err=True)
+    click.echo(printable_lines(redacted(text)), err=True)
 
 
 def open_inputs(inputs: tuple[str, ...], reading: Given) -> Source:

@@ -4,7 +4,7 @@ import click
 
 from fastpca._cli.messages import notice, open_inputs
 from fastpca._cli.options import Given, inputs_argument, running_options
-from fastpca._cli.reading import reading_options
+from fastpca._cli.reading import keep_option, reading_options, vector_column_option
 
 _FORMATS = "A .npy, .parquet, .zarr, .h5, .csv or .tsv file."
 _UNIT_ROWS_IN = (
@@ -22,6 +22,8 @@ _UNIT_ROWS_OUT = (
 @inputs_argument
 @click.option("-o", "--output", metavar="SCORES", required=True, help=_FORMATS)
 @click.option("--queries", is_flag=True, help="Encode queries, to search an archive's vectors.")
+@keep_option
+@vector_column_option
 @running_options
 @reading_options
 def transform(**arguments: Any) -> None:
@@ -49,12 +51,14 @@ def _apply(
     settings: Given,
     reading: Given,
     queries: bool = False,
+    keep: list[str] | None = None,
+    vector_column: str | None = None,
 ) -> None:
     from dataclasses import replace
-    from pathlib import Path
 
     from fastpca._cli.archives import open_if_archive
     from fastpca._engine.transform import Projection
+    from fastpca._io.directed import directed
     from fastpca._io.sinks import check_output
     from fastpca._io.storage import model_file
 
@@ -63,12 +67,13 @@ def _apply(
         raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
     saved = archive.saved if archive else model_file.load(model)
     applied = archive.space.query_model if archive and queries else saved.model
-    check_output(output, [Path(model)])
+    check_output(output, [model])
     options, source = replace(saved.options, **settings), open_inputs(inputs, reading)
     if archive and not inverse:
+        source = directed(source, options.missing) if archive.normalised else source
         source = archive.prepared(source)
     if archive and archive.normalised and not queries:
         notice(_UNIT_ROWS_OUT if inverse else _UNIT_ROWS_IN)
     projection = Projection(applied, source, options, inverse=inverse)
-    rows = projection.write(output)
+    rows = projection.write(output, keep=keep, vector_column=vector_column)
     notice(f"Wrote {rows:,} rows and {len(projection.names):,} columns to {output}.")

@@ -26,6 +26,7 @@ from fastpca._engine import fitting, runtime
 from fastpca._engine.transform import Projection
 from fastpca._io import open_source
 from fastpca._io.base import Source
+from fastpca._io.directed import directed
 from fastpca._io.sinks import WRITERS, check_output
 from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
 from fastpca._io.storage.model_file import Saved
@@ -106,6 +107,7 @@ def compress_source(
     dtype, metric, target = coding
     _check_files(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
+    source = directed(source, options.missing) if cosine else source
     fitted = UnitRows(source) if cosine else source
     fit = fitting.fit(fitted, options)
     report(fit)

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastpca._io.arrow import pa
 from fastpca._io.base import Labelled, Source
 from fastpca._io.sinks import write_blocks, writer_bytes
 from fastpca._io.storage import archive_footer, model_file
+from fastpca._system.places import place
 from fastpca._system.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _PROBED_ROWS = 16
 
 class ArchiveReader:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = place(path).absolute()
         with archive_footer.reading(self.path) as (_, (header, model, checksum)):
             self.header, self._checksum = header, checksum
             self.rows: int = header["rows"]

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 
@@ -19,12 +18,13 @@ from fastpca._engine.reader import Blocks
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Part
 from fastpca._planner.precision import products_given
+from fastpca._system.places import Place
 
 
 class CenteredMatrix:
     """The `Operator` that solvers are given. Each public method is one pass over the data."""
 
-    def __init__(self, runner: Runner, checkpoint: Path | None = None) -> None:
+    def __init__(self, runner: Runner, checkpoint: Place | None = None) -> None:
         self.runner, self.options, self.checkpoint = runner, runner.options, checkpoint
         self.products, self.algebra = runner.backend.plan.products, runner.backend.algebra
         self.width, self.rows_read = runner.source.description.width, 0

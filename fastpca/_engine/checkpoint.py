@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from pathlib import Path
 from time import monotonic
 
 from fastpca._backends.base import Executor, Task
@@ -14,6 +13,7 @@ from fastpca._io.base import Source
 from fastpca._io.files import PASSED_OVER
 from fastpca._io.storage import container
 from fastpca._system.atomic import check_target, replacing
+from fastpca._system.places import Place
 from fastpca._system.progress import Tick
 
 _FORMAT = 1
@@ -26,7 +26,7 @@ class Checkpoint:
     """Parts are cut and merged alike for any number of workers, so resuming changes no bit."""
 
     def __init__(
-        self, path: Path, source: Source, options: Options, form: Form, products: Products
+        self, path: Place, source: Source, options: Options, form: Form, products: Products
     ) -> None:
         self.path, data = check_target(path), source.description
         files = sorted(_files_under(source), key=str)
@@ -87,7 +87,7 @@ class Checkpoint:
         return state
 
 
-def _files_under(source: Source) -> set[Path]:
+def _files_under(source: Source) -> set[Place]:
     found = (file for path in source.files for file in (path, *path.rglob("*")))
     return {file.resolve() for file in found if file.is_file()}
 

@@ -1,7 +1,6 @@
 """Open, plan, solve, finish. The estimator and the command line both come through here."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +26,7 @@ from fastpca._io.sinks import check_output
 from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit
 from fastpca._planner.precision import shortfall
 from fastpca._solvers import SOLVERS
+from fastpca._system.places import Place, place
 
 
 class Fit(NamedTuple):
@@ -37,7 +37,7 @@ class Fit(NamedTuple):
     rows_read: int
     warning: str | None = None
     """What fell short of the accuracy contract."""
-    checkpoints: tuple[Path, ...] = ()
+    checkpoints: tuple[Place, ...] = ()
 
     def discard_checkpoints(self) -> None:
         """Call this once the result is safe."""
@@ -77,7 +77,7 @@ def fit(
     passes, checkpoints = 0, []
     while True:
         if checkpoint is not None:
-            checkpoints.append(Path(f"{checkpoint}.{passes}" if passes else checkpoint))
+            checkpoints.append(place(f"{checkpoint}.{passes}" if passes else checkpoint))
         runner = Runner(source, plan, options, weights=weights, kept=kept)
         matrix, spectrum = CenteredMatrix(runner, checkpoints[-1] if checkpoints else None), None
         try:

@@ -19,6 +19,7 @@ from fastpca._core.errors import NotFinite
 from fastpca._core.options import Options
 from fastpca._core.plan import Plan
 from fastpca._core.types import Array, Dense
+from fastpca._engine.empty_columns import filled_means
 from fastpca._engine.reader import Blocks, Excerpt, Reader, RowMap
 from fastpca._io.array import row_range
 from fastpca._io.base import Labelled, Part, Source, even_ranges
@@ -130,13 +131,7 @@ class Runner:
 
     def _find_means(self) -> Array:
         means = gaps.observed_means(self._reduce(self._plain, _observed_sums, gaps.merge_observed))
-        for column in np.flatnonzero(np.isnan(means)):
-            names = self.source.description.names
-            raise ValueError(
-                f"Column {names[column] if names else int(column)!r} has no values, so no mean "
-                "can fill it. Leave it out."
-            )
-        return means
+        return filled_means(means, self.source.description.names)
 
     def _gather(self, rowmap: RowMap, executor: Executor, parts: list[Part], tick: Tick) -> Dense:
         task, counts = partial(self.reader.map, rowmap), [part.rows or 0 for part in parts]

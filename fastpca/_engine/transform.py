@@ -1,6 +1,6 @@
 """Applying a model: rows to scores and back, into memory, into a file or lazily."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from operator import methodcaller
 
@@ -91,8 +91,17 @@ class Projection:
         )
         return runner.stream(self._map)
 
-    def write(self, path: FilePath) -> int:
+    def write(
+        self,
+        path: FilePath,
+        *,
+        keep: Iterable[str] | str | None = None,
+        vector_column: str | None = None,
+    ) -> int:
         """Stream the result to a file, and return its number of rows."""
+        if keep is not None:
+            keep = [keep] if isinstance(keep, str) else list(keep)
+            self.source = self.source.keeping(keep)
         source, data, width = self.source, self.source.description, self.width
         check_output(path, source.files)
         held = writer_bytes(
@@ -103,7 +112,15 @@ class Projection:
             label_bytes=data.label_bytes,
         )
         blocks = self.blocks(held)
-        return write_blocks(path, blocks, names=self.names, dtype=self.dtype, inputs=source.files)
+        return write_blocks(
+            path,
+            blocks,
+            names=self.names,
+            dtype=self.dtype,
+            inputs=source.files,
+            keep=keep,
+            vector_column=vector_column,
+        )
 
 
 def matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:

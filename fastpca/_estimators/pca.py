@@ -1,9 +1,9 @@
 """The scikit-learn estimator: a thin face on fitting, projecting and saving."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -20,6 +20,7 @@ from fastpca._core.types import Array
 from fastpca._engine import fitting, likelihood
 from fastpca._engine.transform import Projection, check_columns, matched
 from fastpca._estimators import attributes, pickles
+from fastpca._estimators.annotate import annotate
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings, scores
 from fastpca._io import open_source
@@ -31,6 +32,10 @@ _DENSITY = ("explained_variance_", "noise_variance_")
 
 class _NotIncremental(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr(pca, "partial_fit")` tells the truth."""
+
+
+if TYPE_CHECKING:
+    from anndata import AnnData
 
 
 class PCA(TransformerMixin, BaseEstimator):
@@ -316,7 +321,14 @@ class PCA(TransformerMixin, BaseEstimator):
         source = self._open(X)
         return scores(self._current(), source, self._options())
 
-    def transform_to(self, X: Data, path: FilePath) -> None:
+    def transform_to(
+        self,
+        X: Data,
+        path: FilePath,
+        *,
+        keep: Iterable[str] | str | None = None,
+        vector_column: str | None = None,
+    ) -> None:
         """Stream the scores of X to a file.
 
         Parameters
@@ -324,6 +336,10 @@ class PCA(TransformerMixin, BaseEstimator):
         X : any input of shape (n, d)
         path : path
             Its suffix chooses .npy, Parquet, Zarr, HDF5 or CSV.
+        keep : list of str, optional
+            The labels to carry into a table. By default, all.
+        vector_column : str, optional
+            The name of one list column to hold the scores.
 
         Examples
         --------
@@ -334,7 +350,28 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> np.load("scores.npy").ravel()
         array([ 3., -3.,  0.,  0.])
         """
-        Projection(self._current(), self._open(X), self._options()).write(path)
+        Projection(self._current(), self._open(X), self._options()).write(
+            path, keep=keep, vector_column=vector_column
+        )
+
+    def annotate(self, adata: "AnnData") -> None:
+        """Write `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, as scanpy's `pca` does.
+
+        Parameters
+        ----------
+        adata : AnnData
+            It may have more genes than the fit had. Those get loadings of 0.
+
+        Examples
+        --------
+        >>> import anndata, numpy as np
+        >>> from fastpca import PCA
+        >>> cells = anndata.AnnData(np.eye(4))
+        >>> PCA(2).fit(cells).annotate(cells)
+        >>> cells.obsm["X_pca"].shape, cells.varm["PCs"].shape
+        ((4, 2), (4, 2))
+        """
+        annotate(adata, model := self._current(), lambda X: scores(model, X, self._options()))
 
     def inverse_transform(self, X: Data) -> InKind:
         """Return the rows that the scores X stand for, in the original units.

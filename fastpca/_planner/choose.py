@@ -51,12 +51,13 @@ def plan_fit(
         choice = choice._replace(layout=for_gpu(choice.layout, data, job.rows, resources.budget))
     solver, layout, reason, step_limit = choice
     why = place.reason + rates.left_to_cpu(solver.side(job), solver.on_cpu)
+    passes = solver.passes(job) + (options.missing == "mean")
     return Plan(
         backend=place.backend,
         solver=solver.name,
-        passes=solver.passes(job) + (options.missing == "mean"),
+        passes=passes,
         peak_bytes=layout.peak_bytes,
-        reason=f"{solver.name}, as {reason}; {place.backend}, as {why}",
+        reason=f"{solver.name}, as {reason}; {place.backend}, as {why}{data.downloads(passes)}",
         kernels=place.kernels,
         executor=place.executor,
         products=products or precision.fit_products(solver, job, options, rates),

@@ -17,6 +17,7 @@ from fastpca._core.model import Model
 from fastpca._core.options import format_bytes
 from fastpca._io.errors import listing
 from fastpca._system.display import printable_lines
+from fastpca._system.places import Place
 from fastpca.plot._fitted import column_name, largest, loadings_of, title
 from fastpca.plot._style import percent
 
@@ -55,8 +56,8 @@ def render(found: Findings, heading: str | None, color: str | None, labels: str 
     return printable_lines(page)
 
 
-def _shared_folder(files: Sequence[Path]) -> str:
-    return Path(os.path.commonpath([file.absolute() for file in files])).name
+def _shared_folder(files: Sequence[Place]) -> str:
+    return Path(os.path.commonpath([str(file.absolute()) for file in files])).name
 
 
 def _figure(value: float, digits: int, largest: float = 0) -> str:

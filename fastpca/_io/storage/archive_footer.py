@@ -6,10 +6,10 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from fastpca._system.extras import require
+from fastpca._system.places import Place
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -52,7 +52,7 @@ def pack(facts: Header, model_file: io.BytesIO) -> dict[str, str | bytes]:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[tuple["ParquetFile", Footer]]:
+def reading(path: Place) -> Iterator[tuple["ParquetFile", Footer]]:
     """Yield the `ParquetFile` and its footer. Whatever goes wrong is blamed on the file."""
     arrow, parquet = require("pyarrow", "io"), require("pyarrow.parquet", "io")
     options = {"buffer_size": _BUFFER_BYTES, "pre_buffer": False}
@@ -71,7 +71,7 @@ def reading(path: Path) -> Iterator[tuple["ParquetFile", Footer]]:
             ) from error
 
 
-def _unpack(entries: Mapping[bytes, bytes], path: Path) -> Footer:
+def _unpack(entries: Mapping[bytes, bytes], path: Place) -> Footer:
     if _VERSION.encode() not in entries:
         raise _Refused(
             f"{path} is a Parquet file but not a fastpca archive: it holds no model. "

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from fastpca._core.types import Array
 from fastpca._io.storage import archive_footer, container
 from fastpca._io.storage.container import Arrays, Header
 from fastpca._system.atomic import replacing
+from fastpca._system.places import place, redacted
 
 FORMAT = 1
 
@@ -44,9 +44,9 @@ def save(saved: Saved, path: FilePath) -> None:
 def load(path: FilePath) -> Saved:
     """Read a model file, or the model in an archive."""
     if not is_archive(path):
-        with Path(path).expanduser().open("rb") as file:
-            return read(file, path)
-    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
+        with place(path).open("rb") as file:
+            return read(file, redacted(path))
+    with archive_footer.reading(place(path)) as (_, (header, model, _)):
         normalised = header["normalised"]
     if normalised:
         warnings.warn(
@@ -58,7 +58,7 @@ def load(path: FilePath) -> Saved:
 
 
 def is_archive(path: FilePath) -> bool:
-    with Path(path).expanduser().open("rb") as file:
+    with place(path).open("rb") as file:
         return file.read(len(archive_footer.MAGIC)) == archive_footer.MAGIC
 
 
