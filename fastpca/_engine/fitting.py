@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +30,7 @@ from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit
 from fastpca._planner.precision import shortfall
 from fastpca._solvers import SOLVERS
 from fastpca._solvers.tail import tail_of
+from fastpca._system.places import Place, place
 
 
 class Fit(NamedTuple):
@@ -41,7 +41,7 @@ class Fit(NamedTuple):
     rows_read: int
     warning: str | None = None
     """What fell short of the accuracy contract."""
-    checkpoints: tuple[Path, ...] = ()
+    checkpoints: tuple[Place, ...] = ()
 
     def discard_checkpoints(self) -> None:
         """Call this once the result is safe."""
@@ -104,7 +104,7 @@ def _fit_resolving(
     passes, checkpoints = 0, []
     while True:
         if checkpoint is not None:
-            checkpoints.append(Path(f"{checkpoint}.{passes}" if passes else checkpoint))
+            checkpoints.append(place(f"{checkpoint}.{passes}" if passes else checkpoint))
         runner = Runner(source, plan, options, weights=weights, kept=kept)
         matrix, spectrum = CenteredMatrix(runner, checkpoints[-1] if checkpoints else None), None
         try:
