@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from fastpca._backends import backends
     from fastpca._compression import Archive, Codec, Compression, compress, decompress, open_archive
     from fastpca._core.plan import Plan
-    from fastpca._estimators.pca import PCA, load
+    from fastpca._estimators.diagnosis import Diagnosis
+    from fastpca._estimators.kernel_pca import KernelPCA
+    from fastpca._estimators.lda import LinearDiscriminantAnalysis
+    from fastpca._estimators.loading import load
+    from fastpca._estimators.pca import PCA
+    from fastpca._estimators.summary import Summary
     from fastpca._io import scan
 
 __version__ = "0.1.0"
@@ -22,7 +27,11 @@ __all__ = [
     "Clustering",
     "Codec",
     "Compression",
+    "Diagnosis",
+    "KernelPCA",
+    "LinearDiscriminantAnalysis",
     "Plan",
+    "Summary",
     "backends",
     "cluster",
     "compress",
@@ -40,12 +49,16 @@ _HOMES = {
     "Clustering": "_analysis.cluster",
     "Codec": "_compression",
     "Compression": "_compression",
+    "Diagnosis": "_estimators.diagnosis",
+    "KernelPCA": "_estimators.kernel_pca",
+    "LinearDiscriminantAnalysis": "_estimators.lda",
     "Plan": "_core.plan",
+    "Summary": "_estimators.summary",
     "backends": "_backends",
     "cluster": "_analysis.cluster",
     "compress": "_compression",
     "decompress": "_compression",
-    "load": "_estimators.pca",
+    "load": "_estimators.loading",
     "open_archive": "_compression",
     "report": "_analysis.report",
     "scan": "_io",

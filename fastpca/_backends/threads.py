@@ -12,7 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from fastpca._backends.base import Executor, T, Task
 from fastpca._core.types import Values
-from fastpca._io.base import Part
+from fastpca._io.base import Labelled, Part
 from fastpca._system.machine import cores
 from fastpca._system.progress import Tick
 
@@ -71,12 +71,17 @@ class _Watched(Part):
         self.rows = self.part.rows
 
     def blocks(self, height: int) -> Iterator[Values]:
-        blocks = self.part.blocks(height)
+        return (values for values, _ in self._watched(map(Labelled, self.part.blocks(height))))
+
+    def labelled_blocks(self, height: int) -> Iterator[Labelled]:
+        return self._watched(self.part.labelled_blocks(height))
+
+    def _watched(self, blocks: Iterator[Labelled]) -> Iterator[Labelled]:
         for block in prefetched(blocks) if self.prefetch else blocks:
             if self.abandoned.is_set():
                 raise CancelledError
             yield block
-            self.tick(block.shape[0])
+            self.tick(block.values.shape[0])
 
     def name_row(self, row: int) -> str:
         return self.part.name_row(row)

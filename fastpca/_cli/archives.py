@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fastpca._core.options import format_bytes
 from fastpca._io.storage.model_file import is_archive
 from fastpca._system.display import printable
+from fastpca._system.places import place
 
 if TYPE_CHECKING:
     from fastpca._compression.stored import StoredRows
@@ -18,7 +18,7 @@ _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "re
 
 
 def open_if_archive(path: str) -> StoredRows | None:
-    if not (Path(path).expanduser().is_dir() or is_archive(path)):
+    if not (place(path).is_dir() or is_archive(path)):
         return None
     from fastpca._compression.coded_reader import open_reader
 
@@ -57,7 +57,7 @@ def describe_codec(path: str, archive: StoredRows | None, as_json: bool) -> str 
 
 
 def _is_codec(path: str) -> bool:
-    with Path(path).expanduser().open("rb") as file:
+    with place(path).open("rb") as file:
         return b'{"kind": "fastpca codec"' in file.read(1024)
 
 

@@ -2,6 +2,7 @@ import json
 
 import click
 
+from fastpca._cli import messages, methods
 from fastpca._cli.messages import notice, open_inputs, report_fit, summary, variance_table
 from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
 from fastpca._cli.reading import reading_options
@@ -10,7 +11,9 @@ from fastpca._cli.reading import reading_options
 @click.command()
 @inputs_argument
 @click.option("-o", "--output", metavar="MODEL", help="Save the model, as .npz.")
+@click.option("--summary", "tables", metavar="FILE", help="Write its tables: .csv, .tsv or .xlsx.")
 @fitting_options
+@methods.method_options
 @reading_options
 @click.option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it.")
 @click.option("--explain", is_flag=True, help="Print the plan, and do no work.")
@@ -18,13 +21,21 @@ from fastpca._cli.reading import reading_options
 def fit(
     inputs: tuple[str, ...],
     output: str | None,
+    tables: str | None,
     settings: Given,
+    method: Given,
     reading: Given,
     checkpoint: str | None,
     explain: bool,
     as_json: bool,
 ) -> None:
-    """Find the principal components of files, folders or globs."""
+    """Find the principal components of files, folders or globs, or a kernel's, or LDA's."""
+    if method:
+        if checkpoint is not None or tables is not None:
+            raise click.UsageError("--checkpoint and --summary go with neither --kernel nor --lda.")
+        methods.fit(inputs, output, settings | method, reading, explain=explain, as_json=as_json)
+        return
+
     from dataclasses import asdict
 
     from fastpca._core.options import Options
@@ -38,6 +49,7 @@ def fit(
         plan = fitting.explain(source, options)
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
+    messages.check_fit_outputs(output, tables, source)
     if output is not None:  # Before the work, which a mistake here would waste.
         check_output(output, source.files)
         check_target(output)
@@ -47,5 +59,7 @@ def fit(
     notice(f"Solver {plan.solver}, backend {plan.backend}, {plan.passes} pass(es).")
     if output is not None:
         model_file.save(model_file.Saved(model, options, plan), output)
+    if tables is not None:
+        messages.save_summary(model, tables)
     click.echo(json.dumps(summary(model, plan)) if as_json else variance_table(model))
     result.discard_checkpoints()

@@ -3,6 +3,7 @@ import json
 import click
 
 from fastpca import __version__
+from fastpca._cli import methods
 from fastpca._cli.messages import summary, variance_table
 from fastpca._cli.options import json_option
 from fastpca._system.display import printable
@@ -38,8 +39,11 @@ def _describe_model(path: str, as_json: bool) -> str:
     archive = open_if_archive(path)
     if text := describe_codec(path, archive, as_json):
         return text
+    if not archive and (other := methods.load_if_other(path)):
+        return methods.described(other, as_json)
     model, options, plan, moments = archive.saved if archive else model_file.load(path)
-    settings = {name: getattr(options, name) for name in ("center", "scale", "whiten", "missing")}
+    shown = ("center", "scale", "whiten", "missing", *["preprocess"] * bool(options.preprocess))
+    settings = {name: getattr(options, name) for name in shown}
     if as_json:
         return json.dumps(
             summary(model, plan) | settings | (archive_facts(archive) if archive else {})

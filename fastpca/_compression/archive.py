@@ -95,7 +95,8 @@ class Archive:
         """The model that gave the codes."""
         from fastpca._estimators.pca import PCA
 
-        return PCA._from_saved(self._reader.saved)
+        saved = self._reader.saved
+        return PCA._from_saved(saved.of_unit_rows() if self._reader.normalised else saved)
 
     @property
     def codec(self) -> Codec | None:
@@ -399,7 +400,7 @@ class Archive:
     def _projected(self, model: Model, fitted: Options, X: object) -> Iterator[Array]:
         source = self._reader.prepared(open_rows(X))
         # A vector of NaN would find arbitrary neighbours, so gaps are filled or refused.
-        missing = "mean" if fitted.missing == "mean" else "error"
+        missing = "error" if fitted.missing == "drop" else fitted.missing
         options = Options(missing=missing, precision=fitted.precision)
         return (block.values for block in Projection(model, source, options).blocks())
 

@@ -1,12 +1,10 @@
 """Reads an archive of version 2: a codec's codes, in one file or in the parts of a folder."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import accumulate
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,6 +28,7 @@ from fastpca._io.base import Part, Source, even_ranges
 from fastpca._io.storage import archive_footer
 from fastpca._io.storage.archive_footer import Header
 from fastpca._io.storage.model_file import Saved
+from fastpca._system.places import Named, Place, place
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch
@@ -38,25 +37,25 @@ if TYPE_CHECKING:
 _UINT8 = np.dtype(np.uint8)
 
 
-def open_reader(path: str | os.PathLike[str]) -> StoredRows:
+def open_reader(path: Named) -> StoredRows:
     """Open an archive of any version."""
-    place = Path(path).expanduser().absolute()
-    if place.is_dir():
-        return CodedReader(place)
-    with archive_footer.opened(place) as file:
-        version = archive_footer.version_of(file, place)
-    return CodedReader(place) if version == VERSION else ArchiveReader(path)
+    where = place(path).absolute()
+    if where.is_dir():
+        return CodedReader(where)
+    with archive_footer.opened(where) as file:
+        version = archive_footer.version_of(file, where)
+    return CodedReader(where) if version == VERSION else ArchiveReader(where)
 
 
 class _File(NamedTuple):
-    path: Path
+    path: Place
     header: Header
     labels: pa.Schema
     metadata: "FileMetaData"
     stamp: tuple[int, int]
 
     @classmethod
-    def read(cls, path: Path) -> tuple["_File", bytes]:
+    def read(cls, path: Place) -> tuple["_File", bytes]:
         """Return it with the codec's file, which only a single archive holds."""
         stamp = _stamp(path)
         with archive_footer.reading(path) as (file, (header, codec, _)):
@@ -77,7 +76,7 @@ class _File(NamedTuple):
             yield file
 
 
-def _stamp(path: Path) -> tuple[int, int]:
+def _stamp(path: Place) -> tuple[int, int]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 
@@ -85,7 +84,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 class CodedReader(StoredRows):
     code_dtype = _UINT8
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path, self.code_columns, self.is_folder = path, ["codes"], path.is_dir()
         self.files, codec = _folder_files(path) if self.is_folder else _single_file(path)
         self.book = codec_file.read(
@@ -180,14 +179,14 @@ class CodedReader(StoredRows):
         return Haystack.of(self.book, _Codes(self))
 
 
-def _single_file(path: Path) -> tuple[list[_File], bytes]:
+def _single_file(path: Place) -> tuple[list[_File], bytes]:
     file, codec = _File.read(path)
     if not codec:
         raise ValueError(f"{path} is one part of a folder archive. Open its folder.")
     return [file], codec
 
 
-def _folder_files(path: Path) -> tuple[list[_File], bytes]:
+def _folder_files(path: Place) -> tuple[list[_File], bytes]:
     parts, strays = folder.listing(path)
     for needed in (path / folder.CODEC, *parts):
         if not needed.is_file():

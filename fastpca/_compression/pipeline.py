@@ -22,9 +22,10 @@ from fastpca._core.errors import MemoryLimitError
 from fastpca._core.model import Model
 from fastpca._core.options import Options, format_bytes
 from fastpca._engine import fitting, runtime
-from fastpca._engine.transform import Projection
+from fastpca._engine.transform import Projection, prepared
 from fastpca._io import open_source
 from fastpca._io.base import Source
+from fastpca._io.directed import directed
 from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
 from fastpca._io.storage.model_file import Saved
 from fastpca._system.atomic import replacing
@@ -114,7 +115,8 @@ def compress_source(
     check_rereadable(source)
     check_file(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
-    fitted = UnitRows(source) if cosine else source
+    source = directed(source, options.missing) if cosine else source
+    fitted = UnitRows(source, missing=options.missing) if cosine else source
     fit = fitting.fit(fitted, options)
     report(fit)
     model, plan = fit.model, fit.plan
@@ -123,7 +125,8 @@ def compress_source(
 
     recall: Recall | None = None
     if metric:
-        meter = Meter(fitted, model, options, metric=metric, dtype=dtype, budget=budget)
+        seen, reading = prepared(model, fitted, options)
+        meter = Meter(seen, model, reading, metric=metric, dtype=dtype, budget=budget)
         if target:
             count, recall = meter.least_count(target)
             model, options = model.truncate(count), replace(options, n_components=count)
@@ -133,7 +136,7 @@ def compress_source(
     release_memory(options)
 
     writer = ArchiveWriter(Saved(model, options, plan), dtype, metric)
-    rows = UnitRows(source, keep_norms=True) if cosine else source
+    rows = UnitRows(source, keep_norms=True, missing=options.missing) if cosine else source
     output_bytes = _write(writer, rows, path, budget=budget, recall=recall)
     norm_bytes = rows.description.dtype.itemsize
     outcome = Compression(

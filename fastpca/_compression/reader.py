@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,9 +16,11 @@ from fastpca._compression.unit_rows import UnitRows
 from fastpca._core.model import Affine, Model
 from fastpca._core.options import Options
 from fastpca._core.types import Array
+from fastpca._engine.preprocess import Step
 from fastpca._io import open_source
 from fastpca._io.base import Source
 from fastpca._io.storage import archive_footer, model_file
+from fastpca._system.places import place
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 class ArchiveReader(StoredRows):
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = place(path).absolute()
         with archive_footer.reading(self.path) as (_, (header, model, checksum)):
             self.header, self._checksum = header, checksum
             self.rows: int = header["rows"]
@@ -76,6 +77,8 @@ class ArchiveReader(StoredRows):
         _, matrix, center = self._reconstruction
         rows = self.scores(batch) @ matrix
         rows += center
+        if step := self.saved.model.preprocess:
+            Step(step).undo(rows)
         if self.normalised:
             rows *= batch["norm"].to_numpy()[:, None]
         return self.in_range(rows)

@@ -36,6 +36,10 @@ class Coding(NamedTuple):
             choices = ", ".join(map(repr, DTYPES))
             raise ValueError(f"dtype must be one of {choices}. Got {self.dtype!r}.")
         check_metric(self.metric)
+        if self.metric == "cosine" and options.preprocess not in (None, "unit"):
+            raise ValueError(
+                "The metric cosine scales rows itself. Leave out preprocess, or use l2."
+            )
         self._check_goals(options)
         if not self.by_codec:
             if os.fspath(path).endswith(("/", os.sep)):

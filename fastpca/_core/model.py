@@ -44,6 +44,12 @@ class Model:
     residuals: Array | None = None
     names: tuple[str, ...] | None = None
     image_shape: tuple[int, ...] | None = None
+    preprocess: str | None = None
+    """The step that rows take first. All else describes them after it."""
+    column_variances: Array | None = None
+    """Of the standardised columns, about the centre. The first release's files lack them."""
+    tail: Array | None = None
+    """The sums of the squares and of the cubes of the ratios that are dropped, if known."""
 
     @classmethod
     def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":
@@ -68,19 +74,20 @@ class Model:
         in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
         single = is_single(data.dtype) and in_range and not double
         return cls(
-            mean,
-            np.where(columns.variance > 0, columns.scale, 1),
-            components.astype(np.float32 if single else np.float64, order="C", copy=False),
-            variances,
-            negligible,
-            total,
-            moments.rows,
-            moments.weight,
-            columns.centered,
-            bool(whiten),
-            spectrum.residuals,
-            data.names,
-            data.image_shape,
+            mean=mean,
+            scale=np.where(columns.variance > 0, columns.scale, 1),
+            components=components.astype(np.float32 if single else float, order="C", copy=False),
+            variances=variances,
+            negligible=negligible,
+            total_variance=total,
+            rows=moments.rows,
+            weight=moments.weight,
+            centered=columns.centered,
+            whiten=bool(whiten),
+            residuals=spectrum.residuals,
+            names=data.names,
+            image_shape=data.image_shape,
+            column_variances=columns.variance,
         )
 
     @property
@@ -127,12 +134,14 @@ class Model:
         return self.leading(int(count))
 
     def leading(self, count: int) -> "Model":
+        powers = (self.ratios[count:, None] ** [2, 3]).sum(axis=0)
         return replace(
             self,
             components=self.components[:count].copy(),
             variances=self.variances[:count],
             negligible=self.negligible[:count],
             residuals=None if self.residuals is None else self.residuals[:count],
+            tail=None if self.tail is None else self.tail + powers,
         )
 
     def projection(self, dtype: DTypeLike) -> Affine:

@@ -1,11 +1,12 @@
 """Open, plan, solve, finish. The estimator and the command line both come through here."""
 
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastpca._backends.algebra import HOST
 from fastpca._backends.loader import Kept
 from fastpca._backends.threads import serial_blas
 from fastpca._core.columns import Columns
@@ -18,8 +19,9 @@ from fastpca._core.options import Options
 from fastpca._core.plan import Plan
 from fastpca._core.spectrum import Spectrum
 from fastpca._core.types import Array
-from fastpca._engine import runtime
+from fastpca._engine import refilling, runtime
 from fastpca._engine.centered import CenteredMatrix
+from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
@@ -27,6 +29,8 @@ from fastpca._io.sinks import check_output
 from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit
 from fastpca._planner.precision import shortfall
 from fastpca._solvers import SOLVERS
+from fastpca._solvers.tail import tail_of
+from fastpca._system.places import Place, place
 
 
 class Fit(NamedTuple):
@@ -37,7 +41,7 @@ class Fit(NamedTuple):
     rows_read: int
     warning: str | None = None
     """What fell short of the accuracy contract."""
-    checkpoints: tuple[Path, ...] = ()
+    checkpoints: tuple[Place, ...] = ()
 
     def discard_checkpoints(self) -> None:
         """Call this once the result is safe."""
@@ -47,7 +51,16 @@ class Fit(NamedTuple):
 
 def explain(source: Source, options: Options) -> Plan:
     resources = runtime.resources(options)
-    return plan_fit(source.within(resources.budget).description, options, resources)
+    data = preprocessed(source, options.preprocess).within(resources.budget).description
+    if options.missing != "iterative":
+        return _noted(plan_fit(data, options, resources), data, options)
+    refilling.check(source, None)
+    plan = plan_fit(data, replace(options, missing="mean"), resources)
+    return _noted(
+        replace(plan, passes=plan.passes + refilling.USUAL_ROUNDS * (plan.passes - 1)),
+        data,
+        options,
+    )
 
 
 def fit(
@@ -57,10 +70,24 @@ def fit(
     checkpoint: FilePath | None = None,
     kept: Kept | None = None,
 ) -> Fit:
-    """Fit, and fit again more carefully for as long as the components are not resolved.
+    """If the rows will be read again, a GPU may leave them in `kept`."""
+    source = preprocessed(source, options.preprocess)
+    if options.missing == "iterative":
+        refilling.check(source, checkpoint)
+        done = refilling.fit(partial(_fit_resolving, sample_weight=sample_weight), source, options)
+    else:
+        done = _fit_resolving(source, options, sample_weight, checkpoint, kept)
+    return done._replace(plan=_noted(done.plan, source.description, options))
 
-    If the rows will be read again, a GPU may leave them in `kept`.
-    """
+
+def _fit_resolving(
+    source: Source,
+    options: Options,
+    sample_weight: Weights,
+    checkpoint: FilePath | None = None,
+    kept: Kept | None = None,
+) -> Fit:
+    """Fit, and fit again more carefully for as long as the components are not resolved."""
     resources = runtime.resources(options)
     source = source.within(resources.budget)
     data = source.description
@@ -77,7 +104,7 @@ def fit(
     passes, checkpoints = 0, []
     while True:
         if checkpoint is not None:
-            checkpoints.append(Path(f"{checkpoint}.{passes}" if passes else checkpoint))
+            checkpoints.append(place(f"{checkpoint}.{passes}" if passes else checkpoint))
         runner = Runner(source, plan, options, weights=weights, kept=kept)
         matrix, spectrum = CenteredMatrix(runner, checkpoints[-1] if checkpoints else None), None
         try:
@@ -93,18 +120,18 @@ def fit(
             break
         plan = better
     assert spectrum is not None
-    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix.rows_read)
+    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix)
     return done._replace(checkpoints=tuple(checkpoints))
 
 
 def batch_moments(source: Source, options: Options, sample_weight: Weights) -> tuple[Moments, Plan]:
     """Return the moments of one batch for `partial_fit`, whatever its number of rows."""
-    if options.missing == "mean":
+    if options.missing in ("mean", "iterative"):
         raise ValueError(
-            "missing='mean' needs the means of all the rows, which partial_fit cannot know. "
-            "Use missing='drop', or call fit with a list of the batches."
+            f"missing={options.missing!r} needs the means of all the rows, which partial_fit "
+            "cannot know. Use missing='drop', or call fit with a list of the batches."
         )
-    source = source.within(runtime.resources(options).budget)
+    source = preprocessed(source, options.preprocess).within(runtime.resources(options).budget)
     data = source.description
     if options.count is not None and options.count > data.width:
         raise ValueError(f"n_components={options.count} must be at most n_features={data.width}.")
@@ -113,7 +140,9 @@ def batch_moments(source: Source, options: Options, sample_weight: Weights) -> t
     options = replace(options, n_components=None, precision=precision)
     plan = plan_fit(data, options, runtime.resources(options), among=ONE_PASS)
     runner = Runner(source, plan, options, weights=checked_weights(sample_weight, data.rows))
-    return CenteredMatrix(runner).moments(SOLVERS[plan.solver].form or "scatter"), plan
+    return CenteredMatrix(runner).moments(SOLVERS[plan.solver].form or "scatter"), _noted(
+        plan, data, options
+    )
 
 
 def fit_moments(moments: Moments, plan: Plan, data: Description, options: Options) -> Fit:
@@ -123,7 +152,7 @@ def fit_moments(moments: Moments, plan: Plan, data: Description, options: Option
         options = replace(options, n_components=min(options.count, rows))
     solver = next(solver for solver in SOLVERS.values() if solver.form == moments.form)
     spectrum = solver.from_moments(Columns.of(moments, options, data.dtype), options, plan.products)
-    return _finish(spectrum, plan, data, options, moments.rows)
+    return _finish(spectrum, plan, data, options)
 
 
 def takes_one_pass(svd_solver: str) -> bool:
@@ -149,6 +178,15 @@ def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
     return plan.threads > 1 and data.rereadable and (side or 0) <= 1024
 
 
+def _noted(plan: Plan, data: Description, options: Options) -> Plan:
+    """Rows are changed where they are read."""
+    jobs = ["preprocesses the rows"] * bool(options.preprocess)
+    jobs += ["fills the gaps"] * (options.missing == "iterative")
+    if not jobs or plan.kernels != "cupy" or data.on_device:
+        return plan
+    return replace(plan, reason=f"{plan.reason}; the CPU {' and '.join(jobs)}")
+
+
 def _check_resumable(
     source: Source, options: Options, weights: Array | None, path: FilePath
 ) -> None:
@@ -160,10 +198,21 @@ def _check_resumable(
 
 
 def _finish(
-    spectrum: Spectrum, plan: Plan, data: Description, options: Options, rows_read: int
+    spectrum: Spectrum,
+    plan: Plan,
+    data: Description,
+    options: Options,
+    matrix: CenteredMatrix | None = None,
 ) -> Fit:
     warning = shortfall(spectrum, plan, data, options)
     model = Model.of(spectrum, data, whiten=options.whiten, double=options.precision == "double")
+    with serial_blas(when=plan.threads > 1 and data.width <= 1024):
+        model = replace(
+            model,
+            preprocess=options.preprocess,
+            tail=tail_of(spectrum, matrix.algebra if matrix else HOST),
+        )
     moments = spectrum.columns.moments
+    rows_read = matrix.rows_read if matrix else moments.rows
     resumable = moments.form != "variance" and options.missing != "mean"
     return Fit(model, plan, moments if resumable else None, rows_read, warning)

@@ -19,6 +19,7 @@ from fastpca._core.errors import NotFinite
 from fastpca._core.options import Options
 from fastpca._core.plan import Plan
 from fastpca._core.types import Array, Dense
+from fastpca._engine.empty_columns import filled_means
 from fastpca._engine.reader import Blocks, Excerpt, Reader, RowMap
 from fastpca._io.array import row_range
 from fastpca._io.base import Labelled, Part, Source, even_ranges
@@ -102,16 +103,20 @@ class Runner:
     def parts(self) -> list[Part]:
         return self.source.parts(self.part_count)
 
+    @cached_property
+    def counts(self) -> list[int]:
+        """The rows of each part. It takes a pass to count those of some formats."""
+        if all(part.rows is not None for part in self.parts):
+            return [part.rows or 0 for part in self.parts]
+        task = partial(_count_rows, self.backend.plan.block_rows)
+        with self.watched() as tick:
+            return self.backend.executor.map(task, self.parts, [None] * len(self.parts), tick)
+
     def split(self, values: Array, name: str) -> list[Array]:
         """Cut an array that has an entry for each row into the shares of the parts."""
         if len(self.parts) == 1:
             return [values]
-        counts = [part.rows or 0 for part in self.parts]
-        if any(part.rows is None for part in self.parts):
-            task = partial(_count_rows, self.backend.plan.block_rows)
-            with self.watched() as tick:
-                counts = self.backend.executor.map(task, self.parts, [None] * len(counts), tick)
-        if sum(counts) != len(values):
+        if sum(counts := self.counts) != len(values):
             raise ValueError(f"{name} has {len(values)} entries for {sum(counts)} rows.")
         return np.split(values, np.cumsum(counts[:-1]))
 
@@ -130,13 +135,7 @@ class Runner:
 
     def _find_means(self) -> Array:
         means = gaps.observed_means(self._reduce(self._plain, _observed_sums, gaps.merge_observed))
-        for column in np.flatnonzero(np.isnan(means)):
-            names = self.source.description.names
-            raise ValueError(
-                f"Column {names[column] if names else int(column)!r} has no values, so no mean "
-                "can fill it. Leave it out."
-            )
-        return means
+        return filled_means(means, self.source.description.names)
 
     def _gather(self, rowmap: RowMap, executor: Executor, parts: list[Part], tick: Tick) -> Dense:
         task, counts = partial(self.reader.map, rowmap), [part.rows or 0 for part in parts]

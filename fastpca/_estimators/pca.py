@@ -1,9 +1,9 @@
 """The scikit-learn estimator: a thin face on fitting, projecting and saving."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -19,9 +19,12 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array
 from fastpca._engine import fitting, likelihood
 from fastpca._engine.transform import Projection, check_columns, matched
-from fastpca._estimators import attributes, pickles
+from fastpca._estimators import attributes, imputing, pickles, serving
+from fastpca._estimators.annotate import annotate
+from fastpca._estimators.diagnosis import Diagnosis, diagnose
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings, scores
+from fastpca._estimators.summary import Summary, summarise
 from fastpca._io import open_source
 from fastpca._io.base import Source
 from fastpca._io.storage import model_file
@@ -33,6 +36,10 @@ class _NotIncremental(ValueError, AttributeError):
     """Also an AttributeError, so that `hasattr(pca, "partial_fit")` tells the truth."""
 
 
+if TYPE_CHECKING:
+    from anndata import AnnData
+
+
 class PCA(TransformerMixin, BaseEstimator):
     """Principal component analysis, for data of any shape and size.
 
@@ -41,11 +48,15 @@ class PCA(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None
-        A count from 0, a fraction of the variance to keep, Minka's estimate, or min(n, d).
+    n_components : int, float, "mle", "kaiser", "parallel" or None
+        A count from 0, a fraction of the variance to keep, Minka's estimate, the variances above
+        their mean, those above chance by Horn's parallel analysis, or min(n, d).
     backend : {"auto", "numpy", "numba", "dask", "cupy"}
         The environment variable FASTPCA_BACKEND replaces "auto".
     svd_solver : {"auto", "covariance_eigh", "gram", "full", "randomized", "arpack"}
+    preprocess : {None, "unit", "log1p", "log1p_counts"}
+        A step that every method applies to rows first: scale them to length 1, take log(1 + x),
+        or scale them to a sum of 10,000 and then take that. Sparse rows stay sparse.
     center : bool
         False gives a truncated SVD.
     scale : {None, "std", "range"}
@@ -54,21 +65,22 @@ class PCA(TransformerMixin, BaseEstimator):
         Give the scores unit variance. Components with no variance score zero.
     precision : {"auto", "double", "fast"}
         Products in the input's precision, in float64, or rounded for speed (1e-3).
-    missing : {"error", "drop", "mean"}
-        Refuse NaN, leave its row out (such a row scores NaN), or fill in the column's mean.
+    missing : {"error", "drop", "mean", "iterative"}
+        Refuse NaN, leave its row out (such a row scores NaN), fill in the column's mean, or
+        fill in what the components predict from the rest of the row (regularised iterative PCA).
     memory_limit : int, str or None
         Bytes, text such as "2GB", or a share of what is free.
     progress : "auto" or bool
         "auto" shows a bar on long work at a terminal or in a notebook.
     tol : float
         The relative error at which iterative solvers stop; 0 means float64's precision for
-        "arpack", and 1e-5 for "randomized".
+        "arpack", and 1e-5 for "randomized". missing="iterative" stops at it too.
     iterated_power : "auto" or int
         An int fixes the randomized solver's number of iterations.
     n_oversamples : int
         The least number of vectors that the randomized solver carries beyond k.
     random_state : int, random generator or None
-        Seeds the iterative solvers. None is a fixed seed.
+        Seeds the iterative solvers and parallel analysis. None is a fixed seed.
     copy, power_iteration_normalizer
         Accepted for scikit-learn's sake. The input is never modified.
 
@@ -107,6 +119,7 @@ class PCA(TransformerMixin, BaseEstimator):
         *,
         backend: str = "auto",
         svd_solver: str = "auto",
+        preprocess: str | None = None,
         center: bool = True,
         scale: str | None = None,
         whiten: bool = False,
@@ -124,6 +137,7 @@ class PCA(TransformerMixin, BaseEstimator):
         self.n_components = n_components
         self.backend = backend
         self.svd_solver = svd_solver
+        self.preprocess = preprocess
         self.center = center
         self.scale = scale
         self.whiten = whiten
@@ -316,7 +330,14 @@ class PCA(TransformerMixin, BaseEstimator):
         source = self._open(X)
         return scores(self._current(), source, self._options())
 
-    def transform_to(self, X: Data, path: FilePath) -> None:
+    def transform_to(
+        self,
+        X: Data,
+        path: FilePath,
+        *,
+        keep: Iterable[str] | str | None = None,
+        vector_column: str | None = None,
+    ) -> None:
         """Stream the scores of X to a file.
 
         Parameters
@@ -324,6 +345,10 @@ class PCA(TransformerMixin, BaseEstimator):
         X : any input of shape (n, d)
         path : path
             Its suffix chooses .npy, Parquet, Zarr, HDF5 or CSV.
+        keep : list of str, optional
+            The labels to carry into a table. By default, all.
+        vector_column : str, optional
+            The name of one list column to hold the scores.
 
         Examples
         --------
@@ -334,10 +359,33 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> np.load("scores.npy").ravel()
         array([ 3., -3.,  0.,  0.])
         """
-        Projection(self._current(), self._open(X), self._options()).write(path)
+        Projection(self._current(), self._open(X), self._options()).write(
+            path, keep=keep, vector_column=vector_column
+        )
+
+    def annotate(self, adata: "AnnData") -> None:
+        """Write `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, as scanpy's `pca` does.
+
+        Parameters
+        ----------
+        adata : AnnData
+            It may have more genes than the fit had. Those get loadings of 0.
+
+        Examples
+        --------
+        >>> import anndata, numpy as np
+        >>> from fastpca import PCA
+        >>> cells = anndata.AnnData(np.eye(4))
+        >>> PCA(2).fit(cells).annotate(cells)
+        >>> cells.obsm["X_pca"].shape, cells.varm["PCs"].shape
+        ((4, 2), (4, 2))
+        """
+        annotate(adata, model := self._current(), lambda X: scores(model, X, self._options()))
 
     def inverse_transform(self, X: Data) -> InKind:
         """Return the rows that the scores X stand for, in the original units.
+
+        The logarithm of `preprocess` is undone. Scores do not tell a row's length or sum.
 
         Parameters
         ----------
@@ -380,6 +428,68 @@ class PCA(TransformerMixin, BaseEstimator):
         smaller = clone(self).set_params(n_components=model.count)
         assert self._fitted_state
         return smaller._hold(replace(self._fitted_state, model=model))
+
+    def summary(self) -> Summary:
+        """Return the variances, and how each column relates to each component.
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).summary().contributions.ravel()
+        array([100.,   0.])
+        """
+        return summarise(self._current("plan_"))
+
+    def diagnose(self, X: Data, alpha: float = 0.05) -> Diagnosis:
+        """Measure how far each row lies along the components (T²) and off them (Q).
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+        alpha : float
+            The share of ordinary rows that each of the two limits flags.
+
+        Returns
+        -------
+        Diagnosis
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> found = PCA(1).fit(X).diagnose([[3, 0], [0, 9]])
+        >>> found.t2, found.q, found.outliers
+        (array([1.5, 0. ]), array([ 0., 81.]), array([False,  True]))
+        """
+        return diagnose(self._current("plan_"), self._open(X), self._options(), alpha)
+
+    def impute(self, X: Data) -> InKind:
+        """Return X with each gap filled from the rest of its row, and all else as it is.
+
+        Under missing="mean", gaps get their column's mean, as they do in `transform`.
+
+        Parameters
+        ----------
+        X : any input of shape (n, d)
+
+        Returns
+        -------
+        array of shape (n, d)
+            A pandas frame or a sparse matrix for one of those, and otherwise as in `transform`.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[1, 2], [2, 4], [3, float("nan")], [4, 8]]
+        >>> PCA(1, missing="iterative").fit(X).impute(X)[2].round(3)
+        array([3., 6.])
+        """
+        return imputing.impute(self._current("plan_"), X, self._open(X), self._options())
 
     def reconstruction_error(self, X: Data) -> float:
         """Return the squared projection error of X over its total variation, once standardised.
@@ -506,6 +616,48 @@ class PCA(TransformerMixin, BaseEstimator):
                 )
         return np.array(model.score_names, dtype=object)
 
+    def affine(self) -> tuple[Array, Array]:
+        """Return the weights and the bias with which `transform(X)` is `X @ weights + bias`.
+
+        Scaling and whitening are folded in. It holds for rows with no gaps, and a model with
+        `preprocess` is refused.
+
+        Returns
+        -------
+        weights : ndarray of shape (d, k)
+        bias : ndarray of shape (k,)
+            Both are float64.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> weights, bias = PCA(1).fit(X).affine()
+        >>> [[2, 5]] @ weights + bias
+        array([[2.]])
+        """
+        return serving.affine(self._current())
+
+    def to_sklearn(self) -> BaseEstimator:
+        """Return the same `transform` in scikit-learn's own classes, which skl2onnx converts.
+
+        They cannot express the logarithms of `preprocess`, nor missing="iterative".
+
+        Returns
+        -------
+        sklearn.decomposition.PCA or sklearn.pipeline.Pipeline
+            Fitted. A pipeline, if rows are scaled or filled first.
+
+        Examples
+        --------
+        >>> from fastpca import PCA
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> served = PCA(1).fit(X).to_sklearn()
+        >>> type(served).__module__.partition(".")[0], served.transform([[2, 5]])
+        ('sklearn', array([[2.]]))
+        """
+        return serving.to_sklearn(self._current(), self._options().missing)
+
     def save(self, path: FilePath) -> None:
         """Write the model to one .npz file, which `fastpca.load` reads.
 
@@ -597,28 +749,6 @@ class PCA(TransformerMixin, BaseEstimator):
     def _from_saved(cls, saved: model_file.Saved) -> Self:
         fitted = Fitted.of_file(saved)
         return cls(**fitted.settings.arguments)._hold(fitted)
-
-
-def load(path: FilePath) -> PCA:
-    """Read a model that `PCA.save` or `fastpca fit` wrote.
-
-    Parameters
-    ----------
-    path : path
-        A model file, or an archive, whose model is then read. No code in it is run.
-
-    Returns
-    -------
-    PCA
-
-    Examples
-    --------
-    >>> import fastpca
-    >>> fastpca.PCA(1).fit([[3, 0], [-3, 0], [0, 1], [0, -1]]).save("model.npz")
-    >>> fastpca.load("model.npz").transform([[2, 5]])
-    array([[2.]])
-    """
-    return PCA._from_saved(model_file.load(path))
 
 
 def _matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:

@@ -60,7 +60,12 @@ def test_a_long_scan_keeps_the_best_and_the_first_of_equals():
     codec = Codec(8, metric="l2").fit(X)
     ids = codec.search(np.tile(codec.encode(X), (300, 1)), X[:100], k=3)[1]
     first = closeness(X[:100], restored(codec, X), "l2").argmax(axis=1)
-    np.testing.assert_array_equal(ids, first[:, None] + [0, 200, 400])
+    # BLAS may round the copies of a row differently, by their places in a block.
+    assert (ids % 200 == first[:, None]).all()
+    assert np.diff(np.sort(ids)).all()
+    codec = Codec(8, metric="dot").fit(X)
+    ids = codec.search(np.tile(codec.encode(0 * X), (300, 1)), X[:100], k=3)[1]
+    assert (ids == [0, 1, 2]).all()
 
 
 @pytest.mark.parametrize(("width", "size"), [(5, 3), (33, 70), (150, 20)])

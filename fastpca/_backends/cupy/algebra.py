@@ -72,6 +72,14 @@ class CupyAlgebra(Algebra):
                 rows = widen(block[piece], shift, out=scratch.buffers[0])
                 yield slice(start, start := start + len(rows)), rows
 
+    def apply(self, function: str, array: Dense, *operands: float) -> Dense:
+        return getattr(cupy, function)(array, *operands, out=array)
+
+    def group_sums(self, rows: Dense, groups: Array, count: int) -> Array:
+        sums = cupy.zeros((count, rows.shape[1]))
+        cupy.add.at(sums, upload(groups, np.int64), rows)
+        return download(sums)
+
     def add_outer(self, matrix: Dense, left: Array, right: Array) -> None:
         add_products(matrix, left[None], right[None])
 

@@ -4,7 +4,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -18,15 +18,26 @@ Header: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = Mapping[str, Array | None]
 
 _MOMENT_ARRAYS = ("origin", "offset", "spread", "low", "high")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    AttributeError,
+    EOFError,
+    MemoryError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
-class _Newer(ValueError):
-    """The data may be sound, but this release cannot tell."""
+class _Unsuited(ValueError):
+    """The data may be sound, but it is newer or of another kind than this reader takes."""
 
 
 def check_version(name: object, kind: str, version: int, newest: int) -> None:
     if version > newest:
-        raise _Newer(
+        raise _Unsuited(
             f"{name} is a {kind} of format version {version}, newer than the {newest} that this "
             "fastpca reads. Upgrade fastpca."
         )
@@ -39,6 +50,13 @@ def write(file: IO[bytes], kind: str, version: int, header: Header, arrays: Arra
     file.flush()
 
 
+def kind_of(file: IO[bytes]) -> str | None:
+    """Return what a container says it holds. Of any other file, a reader names the fault."""
+    with suppress(KeyError, *_DAMAGE), np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        return str(json.loads(arrays["header"].item())["kind"].removeprefix("fastpca "))
+    return None
+
+
 @contextmanager
 def reading(
     file: IO[bytes], name: object, kind: str, newest: int
@@ -49,23 +67,13 @@ def reading(
             check_version(name, kind, int(arrays["format_version"]), newest)
             header = json.loads(arrays["header"].item())
             if header["kind"] != f"fastpca {kind}":
-                raise KeyError(kind)
+                raise _Unsuited(f"{name} is not a fastpca {kind}, but a {header['kind']}.")
             yield header, arrays
-    except _Newer:
+    except _Unsuited:
         raise
     except KeyError as error:
         raise ValueError(f"{name} is not a fastpca {kind}: it lacks the entries of one.") from error
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        AttributeError,
-        EOFError,
-        MemoryError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _DAMAGE as error:
         raise ValueError(
             f"{name} is not a fastpca {kind}, or is truncated or damaged ({error})."
         ) from error

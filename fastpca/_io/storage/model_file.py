@@ -1,10 +1,8 @@
 """The model file: one .npz with no pickle. docs/model-file.md describes the format."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
-from pathlib import Path
+from dataclasses import asdict, fields, replace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -18,11 +16,24 @@ from fastpca._core.types import Array
 from fastpca._io.storage import archive_footer, container
 from fastpca._io.storage.container import Arrays, Header
 from fastpca._system.atomic import replacing
+from fastpca._system.places import place, redacted
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A model that version 1 can describe is written as version 1."""
 
-_ARRAYS = ("mean", "scale", "components", "variances", "negligible", "residuals")
-_FACTS = ("total_variance", "rows", "weight", "centered", "whiten", "names", "image_shape")
+_ARRAYS: tuple[str, ...] = ("mean", "scale", "components", "variances", "negligible", "residuals")
+_ARRAYS += ("column_variances", "tail")
+_FACTS = (
+    "total_variance",
+    "rows",
+    "weight",
+    "centered",
+    "whiten",
+    "names",
+    "image_shape",
+    "preprocess",
+)
+_NEWER_RULES = ("kaiser", "parallel")
 # These suit the machine that fitted the model, not the one that loads it.
 _LOCAL_OPTIONS = ("backend", "memory_limit")
 
@@ -34,6 +45,13 @@ class Saved(NamedTuple):
     moments: Moments | None = None
     """What `partial_fit` needs to go on."""
 
+    def of_unit_rows(self) -> "Saved":
+        """Return a model that was fitted to rows of length 1 as one that scales them itself."""
+        return self._replace(
+            model=replace(self.model, preprocess="unit"),
+            options=replace(self.options, preprocess="unit"),
+        )
+
 
 def save(saved: Saved, path: FilePath) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
@@ -44,28 +62,34 @@ def save(saved: Saved, path: FilePath) -> None:
 def load(path: FilePath) -> Saved:
     """Read a model file, or the model in an archive."""
     if not is_archive(path):
-        with Path(path).expanduser().open("rb") as file:
-            return read(file, path)
-    with archive_footer.reading(Path(path).expanduser()) as (_, (header, model, _)):
+        with place(path).open("rb") as file:
+            return read(file, redacted(path))
+    with archive_footer.reading(place(path)) as (_, (header, model, _)):
         normalised = header.get("normalised")
     if "codec" in header:
-        raise ValueError(f"{path} holds a codec, not a PCA. Use fastpca.open_archive(path).codec.")
-    if normalised:
-        warnings.warn(
-            f"The model in {path} was fitted to rows of length 1, so scale rows to that length "
-            "before transform. For search, use fastpca.open_archive, which does it for you.",
-            stacklevel=3,
+        raise ValueError(
+            f"{redacted(path)} holds a codec, not a PCA. Use fastpca.open_archive(path).codec."
         )
-    return read(model, path)
+    saved = read(model, redacted(path))
+    return saved.of_unit_rows() if normalised else saved
 
 
 def is_archive(path: FilePath) -> bool:
-    with Path(path).expanduser().open("rb") as file:
+    with place(path).open("rb") as file:
         return file.read(len(archive_footer.MAGIC)) == archive_footer.MAGIC
 
 
 def write(saved: Saved, file: IO[bytes]) -> None:
-    container.write(file, "model", FORMAT, *pack(*saved))
+    header, arrays = pack(*saved)
+    container.write(file, "model", version_of(header), header, arrays)
+
+
+def version_of(header: Header) -> int:
+    """Return the oldest version whose readers would get the same scores."""
+    options = header["options"]
+    has_step = "preprocess" in options or "preprocess" in header.get("model", ())
+    newer = options["missing"] == "iterative" or options["n_components"] in _NEWER_RULES
+    return 2 if has_step or newer else 1
 
 
 def read(file: IO[bytes], name: object) -> Saved:
@@ -94,6 +118,12 @@ def pack(
     if moments is not None:
         header["moments"], more = container.pack_moments(moments)
         arrays |= more
+    elif model is not None and options.rule in _NEWER_RULES:
+        # With no more rows to come, the count is all that an older reader needs.
+        header["rule"], header["options"]["n_components"] = options.rule, model.count
+    for entries in (header["options"], header.get("model", {})):
+        if entries.get("preprocess") is None:  # The first release refuses a key that is new to it.
+            entries.pop("preprocess", None)
     return header, arrays
 
 
@@ -102,8 +132,11 @@ def unpack_model(header: Header, arrays: Mapping[str, Array]) -> Model:
 
 
 def unpack_fit(header: Header, arrays: Mapping[str, Array]) -> tuple[Options, Plan, Moments | None]:
+    options = _known(header["options"], (field.name for field in fields(Options)))
+    if "rule" in header:
+        options["n_components"] = header["rule"]
     return (
-        Options(**_known(header["options"], (field.name for field in fields(Options)))),
+        Options(**options),
         Plan(**_known(header["plan"], (field.name for field in fields(Plan)))),
         container.unpack_moments(header["moments"], arrays) if "moments" in header else None,
     )
@@ -128,6 +161,8 @@ def _check(model: Model) -> None:
         ("scale", width),
         ("variances", count),
         ("negligible", count),
+        ("column_variances", width),
+        ("tail", 2),
     ):
-        if getattr(model, name).shape != (length,):
+        if (array := getattr(model, name)) is not None and array.shape != (length,):
             raise ValueError(f"its {name} does not match its components")
