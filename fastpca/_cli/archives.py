@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
+from fastpca._compression.folder import is_folder
 from fastpca._core.options import format_bytes
+from fastpca._estimators.loading import class_of
 from fastpca._io.storage.model_file import is_archive
 from fastpca._system.display import printable
 from fastpca._system.places import place
@@ -18,7 +20,7 @@ _FACTS = ("dtype", "metric", "normalised", "labels", "reconstruction_error", "re
 
 
 def open_if_archive(path: str) -> StoredRows | None:
-    if not (place(path).is_dir() or is_archive(path)):
+    if not (is_folder(place(path)) or is_archive(path)):
         return None
     from fastpca._compression.coded_reader import open_reader
 
@@ -31,7 +33,7 @@ def archive_facts(archive: StoredRows) -> Header:
 
 def describe_codec(path: str, archive: StoredRows | None, as_json: bool) -> str | None:
     """Describe a codec's file, or an archive that a codec made. For all else, return None."""
-    if not (archive.header["dtype"] == "uint8" if archive else _is_codec(path)):
+    if not (archive.header["dtype"] == "uint8" if archive else class_of(path) == "Codec"):
         return None
     from fastpca._compression.codec import Codec
     from fastpca._compression.coded_reader import CodedReader
@@ -54,11 +56,6 @@ def describe_codec(path: str, archive: StoredRows | None, as_json: bool) -> str 
         f"metric {terrain.metric}"
     )
     return "\n".join(map(printable, [*(archive_lines(archive) if archive else ()), summary]))
-
-
-def _is_codec(path: str) -> bool:
-    with place(path).open("rb") as file:
-        return b'{"kind": "fastpca codec"' in file.read(1024)
 
 
 def archive_lines(archive: StoredRows) -> list[str]:

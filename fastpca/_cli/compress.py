@@ -4,7 +4,7 @@ import click
 
 from fastpca._cli.messages import notice, open_inputs, report_fit
 from fastpca._cli.options import Given, fitting_options, inputs_argument, json_option
-from fastpca._cli.reading import reading_options
+from fastpca._cli.reading import keep_option, reading_options, vector_column_option
 
 
 def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
@@ -80,6 +80,8 @@ def compress(
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     coding = Coding(dtype, metric, recall, size, error, Codec._load(codec)._book if codec else None)
+    if options.backend == "cupy" and (append or coding.by_codec):
+        notice("A codec is fitted and applied on the CPU. Only a search's products use the GPU.")
     if append:
         outcome = corpus.append(source, output, options, coding)
     else:
@@ -105,12 +107,20 @@ def compress(
     help="A .npy, .parquet, .zarr, .h5, .csv or .tsv file.",
 )
 @click.option("--vectors", is_flag=True, help="Write the vectors for a search index instead.")
+@keep_option
+@vector_column_option
 @click.option("--memory-limit", metavar="SIZE", help="Such as 2GB.")
 @click.option(
     "--progress/--no-progress", default=None, help="[default: on long work at a terminal]"
 )
 def decompress(
-    archive: str, output: str, vectors: bool, memory_limit: str | None, progress: bool | None
+    archive: str,
+    output: str,
+    vectors: bool,
+    keep: list[str] | None,
+    vector_column: str | None,
+    memory_limit: str | None,
+    progress: bool | None,
 ) -> None:
     """Restore the rows of an archive."""
     from fastpca._compression.coded_reader import open_reader
@@ -118,7 +128,7 @@ def decompress(
 
     options = Options(memory_limit=memory_limit, progress="auto" if progress is None else progress)
     reader = open_reader(archive)
-    width = reader.write(output, options, vectors)
+    width = reader.write(output, options, vectors, keep=keep, vector_column=vector_column)
     notice(f"Wrote {reader.rows:,} rows and {width:,} columns to {output}.")
     if dropped := reader.header["input_rows"] - reader.rows:
         notice(

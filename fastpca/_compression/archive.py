@@ -168,7 +168,11 @@ class Archive:
         return _gathered(blocks, len(table), reader.width, reader.restored_dtype)
 
     def iter_batches(
-        self, batch_size: int | None = None, **options: Any
+        self,
+        batch_size: int | None = None,
+        *,
+        memory_limit: int | str | None = None,
+        progress: bool | str = "auto",
     ) -> Iterator[tuple[Array, "Table"]]:
         """Restore all the rows in order, a few at a time.
 
@@ -176,8 +180,8 @@ class Archive:
         ----------
         batch_size : int, optional
             The most rows in a batch.
-        **options
-            `memory_limit` and `progress`, as in `PCA`.
+        memory_limit, progress
+            As in `PCA`.
 
         Yields
         ------
@@ -197,7 +201,7 @@ class Archive:
         """
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be a count from 1. Got {batch_size!r}.")
-        reader, settings = self._reader, Options(**options)
+        reader, settings = self._reader, Options(memory_limit=memory_limit, progress=progress)
         for batch in reader.watched(reader.label_names, settings, batch_size):
             rows = reader.restore(batch).astype(reader.restored_dtype, copy=False)
             yield rows, pa.table(batch).select(reader.label_names)

@@ -3,13 +3,13 @@
 import io
 import os
 from numbers import Integral
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from fastpca._compression import codec_file, coding
 from fastpca._compression.codebook import Codebook
+from fastpca._compression.passes import CODEC_OPTIONS, checked_options
 from fastpca._compression.sample import learn
 from fastpca._compression.search import Haystack, Hits, open_rows, search
 from fastpca._compression.space import check_metric
@@ -23,6 +23,7 @@ from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
 from fastpca._system.atomic import replacing
 from fastpca._system.display import html_table
+from fastpca._system.places import place
 
 _MOST_SIZE = 1 << 20
 
@@ -41,7 +42,7 @@ class Codec:
         What `search` will rank by. None gives the closest restored rows, and searches by "l2".
     backend, memory_limit, missing, progress, random_state
         As in `PCA`. Under missing="drop", a row with a gap gets a code that decodes to NaN and
-        that no search finds.
+        that no search finds, and a query with a gap finds nothing. "iterative" is refused.
 
     Attributes
     ----------
@@ -231,8 +232,8 @@ class Codec:
 
     @classmethod
     def _load(cls, path: FilePath) -> Self:
-        with Path(path).expanduser().open("rb") as file:
-            return cls._of(codec_file.read(file, path))
+        with (where := place(path)).open("rb") as file:
+            return cls._of(codec_file.read(file, where))
 
     @classmethod
     def _of(cls, book: Codebook) -> Self:
@@ -259,8 +260,7 @@ class Codec:
 
     @property
     def _options(self) -> Options:
-        names = ("backend", "memory_limit", "missing", "progress", "random_state")
-        return Options(**{name: getattr(self, name) for name in names})
+        return checked_options(Options(**{name: getattr(self, name) for name in CODEC_OPTIONS}))
 
     def _opened(self, codes: Data) -> Source:
         source, size = open_rows(to_host(codes)), self._book.size

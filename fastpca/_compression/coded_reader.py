@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import accumulate
@@ -28,6 +29,7 @@ from fastpca._io.base import Part, Source, even_ranges
 from fastpca._io.storage import archive_footer
 from fastpca._io.storage.archive_footer import Header
 from fastpca._io.storage.model_file import Saved
+from fastpca._system.download import REQUESTS
 from fastpca._system.places import Named, Place, place
 
 if TYPE_CHECKING:
@@ -40,11 +42,11 @@ _UINT8 = np.dtype(np.uint8)
 def open_reader(path: Named) -> StoredRows:
     """Open an archive of any version."""
     where = place(path).absolute()
-    if where.is_dir():
-        return CodedReader(where)
+    if folder.is_folder(where):
+        return CodedReader(where, is_folder=True)
     with archive_footer.opened(where) as file:
         version = archive_footer.version_of(file, where)
-    return CodedReader(where) if version == VERSION else ArchiveReader(where)
+    return CodedReader(where, is_folder=False) if version == VERSION else ArchiveReader(where)
 
 
 class _File(NamedTuple):
@@ -52,7 +54,7 @@ class _File(NamedTuple):
     header: Header
     labels: pa.Schema
     metadata: "FileMetaData"
-    stamp: tuple[int, int]
+    stamp: tuple[int, object]
 
     @classmethod
     def read(cls, path: Place) -> tuple["_File", bytes]:
@@ -76,7 +78,7 @@ class _File(NamedTuple):
             yield file
 
 
-def _stamp(path: Place) -> tuple[int, int]:
+def _stamp(path: Place) -> tuple[int, object]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
 
@@ -84,18 +86,12 @@ def _stamp(path: Place) -> tuple[int, int]:
 class CodedReader(StoredRows):
     code_dtype = _UINT8
 
-    def __init__(self, path: Place) -> None:
-        self.path, self.code_columns, self.is_folder = path, ["codes"], path.is_dir()
+    def __init__(self, path: Place, *, is_folder: bool) -> None:
+        self.path, self.code_columns, self.is_folder = path, ["codes"], is_folder
         self.files, codec = _folder_files(path) if self.is_folder else _single_file(path)
-        self.book = codec_file.read(
-            io.BytesIO(codec), path / folder.CODEC if self.is_folder else path
-        )
-        self.fingerprint, self.codec_bytes, terrain = (
-            fingerprint(codec),
-            len(codec),
-            self.book.terrain,
-        )
-        headers = [file.header for file in self.files]
+        self.book = codec_file.read(io.BytesIO(codec), path / folder.CODEC if is_folder else path)
+        self.fingerprint, self.codec_bytes = fingerprint(codec), len(codec)
+        headers, terrain = [file.header for file in self.files], self.book.terrain
         for file in self.files:
             if file.header["bytes_per_row"] != self.book.size:
                 raise ValueError(f"{file.path} is damaged: its codes have the wrong size.")
@@ -188,10 +184,14 @@ def _single_file(path: Place) -> tuple[list[_File], bytes]:
 
 def _folder_files(path: Place) -> tuple[list[_File], bytes]:
     parts, strays = folder.listing(path)
-    for needed in (path / folder.CODEC, *parts):
-        if not needed.is_file():
-            raise FileNotFoundError(f"The archive has lost {needed}. Restore it from a copy.")
-    codec, files = (path / folder.CODEC).read_bytes(), [_File.read(part)[0] for part in parts]
+    try:
+        codec = (path / folder.CODEC).read_bytes()
+        with ThreadPoolExecutor(REQUESTS) as pool:  # In a store, each footer is a round trip.
+            files = [file for file, _ in pool.map(_File.read, parts)]
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"The archive has lost {error.filename}. Restore it from a copy."
+        ) from None
     others = []
     for stray in strays:  # Its own are those of an append that is under way, or was killed.
         with suppress(FileNotFoundError):

@@ -1,9 +1,7 @@
 """Compressing with a codec: into a file, into a new folder, or onto a folder that is there."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from fastpca._compression import codec_file, folder, quality
 from fastpca._compression.codebook import Codebook
@@ -27,6 +25,7 @@ from fastpca._io.base import Source
 from fastpca._io.sinks import check_output
 from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
 from fastpca._system.atomic import replacing
+from fastpca._system.places import Named, place, redacted
 
 _AS_BEFORE = Coding("int8", None, None)
 _LEAST_AUTO_SIZE, _MOST_AUTO_SIZE = 4, 4096
@@ -34,14 +33,12 @@ _BYTES_PER_AXIS_ENTRY = 40
 """What finding an axis holds for each column."""
 
 
-def create(
-    source: Source, path: str | os.PathLike[str], options: Options, coding: Coding
-) -> Compression:
-    place, as_folder = Path(path).expanduser().absolute(), folder.is_folder_name(path)
+def create(source: Source, path: Named, options: Options, coding: Coding) -> Compression:
+    target, as_folder = place(path).absolute(), folder.is_folder_name(path)
     check_rereadable(source)
     if as_folder:
         check_output(path, source.files)
-        folder.check_new(place)
+        folder.check_new(target)
     else:
         check_file(source, path)
     book, queries, trial, curve = _chosen(source, options, coding)
@@ -49,23 +46,21 @@ def create(
     codec = codec_file.as_bytes(book)
     facts = {"codec": fingerprint(codec), "recall": trial and trial.recall}
     if as_folder:
-        with folder.staging(place) as scratch:
+        with folder.staging(target) as scratch:
             parts = _filled(
                 write_parts(book, source, options, into=scratch, facts=facts, codec=b"")
             )
             common_labels(part.labels for part in parts)
             outcome = _outcome(book, source, parts, len(codec), beside=len(codec))
-            folder.commit(place, scratch, [part.path for part in parts], codec)
+            folder.commit(target, scratch, [part.path for part in parts], codec)
     elif len(codec) > MOST_MODEL_BYTES:
         raise ValueError(
             f"The codec takes {format_bytes(len(codec))}, which is too much for a single file. "
             "End the output's name with /, for a folder."
         )
     else:
-        with replacing(path) as scratch:
-            parts = _filled(
-                write_parts(book, source, options, into=scratch, facts=facts, codec=codec)
-            )
+        with replacing(path) as file:
+            parts = _filled(write_parts(book, source, options, into=file, facts=facts, codec=codec))
             outcome = _outcome(book, source, parts, len(codec) * 4 // 3)
     if trial and trial.recall is not None:
         outcome = replace(outcome, recall=trial.recall, n_queries=len(queries))
@@ -73,13 +68,15 @@ def create(
 
 
 def append(
-    source: Source, path: str | os.PathLike[str], options: Options, coding: Coding = _AS_BEFORE
+    source: Source, path: Named, options: Options, coding: Coding = _AS_BEFORE
 ) -> Compression:
     """Return what became of the new rows. Whatever `coding` asks must be what the folder has."""
     check_output(path, source.files)
     reader = growing(path)
     if coding.book and fingerprint(codec_file.as_bytes(coding.book)) != reader.fingerprint:
-        raise ValueError(f"{path} was made with another codec. Leave out --codec to use its own.")
+        raise ValueError(
+            f"{reader.path} was made with another codec. Leave out --codec to use its own."
+        )
     coding._replace(book=reader.book).checked(options, path)
     book, facts = reader.book, {"codec": reader.fingerprint, "recall": None}
     with folder.staging(reader.path) as scratch:
@@ -94,14 +91,16 @@ def append(
     return replace(outcome, drift=new / old)
 
 
-def growing(path: str | os.PathLike[str]) -> CodedReader:
-    if not Path(path).expanduser().exists():
-        raise FileNotFoundError(f"There is no archive {path} to add to. Make it without --append.")
+def growing(path: Named) -> CodedReader:
+    if not (folder.is_folder(where := place(path)) or where.exists()):
+        raise FileNotFoundError(
+            f"There is no archive {redacted(path)} to add to. Make it without --append."
+        )
     reader = open_reader(path)
     if not (isinstance(reader, CodedReader) and reader.is_folder):
         raise ValueError(
-            f"{path} is a single file, which cannot grow. Compress with bytes_per_row (--bytes) "
-            "to an output that ends in /, for a folder."
+            f"{redacted(path)} is a single file, which cannot grow. Compress with bytes_per_row "
+            "(--bytes) to an output that ends in /, for a folder."
         )
     return reader
 
@@ -156,7 +155,7 @@ def _outcome(
         n_components=len(book.terrain.axes),
         dtype="uint8",
         input_bytes=input_bytes(source, sum(part.header["input_rows"] for part in parts)),
-        output_bytes=beside + sum(part.path.stat().st_size for part in parts),
+        output_bytes=beside + sum(part.size for part in parts),
         model_bytes=model_bytes,
         reconstruction_error=total_loss(part.header for part in parts).share,
         metric=book.terrain.metric,

@@ -1,8 +1,6 @@
 """What a search of an archive found, as tables with a row for each query and rank."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +11,7 @@ from fastpca._io.arrow import pa
 from fastpca._io.base import Labelled, Source
 from fastpca._io.sinks import WRITERS, write_blocks
 from fastpca._io.sinks.table import tables
+from fastpca._system.places import Named, Place, place, redacted
 
 
 def hit_tables(reader: StoredRows, queries: Source, k: int, options: Options) -> Iterator[pa.Table]:
@@ -27,11 +26,11 @@ def hit_tables(reader: StoredRows, queries: Source, k: int, options: Options) ->
         first += len(ids)
 
 
-def write_hits(
-    path: str | os.PathLike[str], hits: Iterable[pa.Table], inputs: Sequence[Path]
-) -> int:
-    if WRITERS.get(Path(path).suffix.lower()) not in ("parquet", "text"):
-        raise ValueError(f"Cannot write {path}: hits are a table, for .parquet, .csv or .tsv.")
+def write_hits(path: Named, hits: Iterable[pa.Table], inputs: Sequence[Place]) -> int:
+    if WRITERS.get(place(path).suffix.lower()) not in ("parquet", "text"):
+        raise ValueError(
+            f"Cannot write {redacted(path)}: hits are a table, for .parquet, .csv or .tsv."
+        )
     return write_blocks(path, map(_as_labels, hits), names=[], dtype=np.float32, inputs=inputs)
 
 

@@ -26,6 +26,8 @@ from fastpca._io.sinks.table import tables
 from fastpca._io.storage import archive_footer
 from fastpca._io.storage.archive_footer import Header
 from fastpca._planner.choose import planned_rows
+from fastpca._system.atomic import replacing
+from fastpca._system.places import Place, Url
 
 VERSION = 2
 OWN_COLUMNS = ("row", "codes")
@@ -35,7 +37,8 @@ _FOOTER_BYTES = 4096
 
 
 class WrittenPart(NamedTuple):
-    path: Path
+    path: Place
+    size: int
     header: Header
     labels: pa.Schema
 
@@ -49,7 +52,7 @@ def total_loss(headers: Iterable[Header]) -> Loss:
 
 
 def write_parts(
-    book: Codebook, source: Source, options: Options, *, into: Path, facts: Header, codec: bytes
+    book: Codebook, source: Source, options: Options, *, into: Place, facts: Header, codec: bytes
 ) -> list[WrittenPart]:
     """Encode a source into a file that holds the `codec`, or with none, into a folder's parts."""
     data, budget = source.description, runtime.resources(options).budget
@@ -68,9 +71,9 @@ def write_parts(
 
 
 def _write_on_worker(
-    reader: Reader, rowmap: RowMap, write: partial[WrittenPart], into: Path, part: Part, _: None
+    reader: Reader, rowmap: RowMap, write: partial[WrittenPart], into: Place, part: Part, _: None
 ) -> WrittenPart:
-    if not into.is_dir():
+    if isinstance(into, Path) and not into.is_dir():
         raise FileNotFoundError(
             f"A worker cannot see {into.parent}. Write to a folder that the cluster shares."
         )
@@ -99,8 +102,16 @@ class _Counter:
 
 
 def _write(
-    size: int, group_bytes: int, facts: Header, codec: bytes, path: Path, blocks: Iterable[Labelled]
+    size: int,
+    group_bytes: int,
+    facts: Header,
+    codec: bytes,
+    path: Place,
+    blocks: Iterable[Labelled],
 ) -> WrittenPart:
+    if isinstance(path, Url):
+        with replacing(path) as local:
+            return _write(size, group_bytes, facts, codec, local, blocks)._replace(path=path)
     counter = _Counter(size)
     # The sinks' tables give the labels of all blocks one type, and names that differ from ours.
     given, coded = tables(counter.coded(blocks), ["row"], np.dtype(np.int64))
@@ -119,7 +130,7 @@ def _write(
             file.add_key_value_metadata({LABELS_KEY: str(len(schema))})
         stream.flush()
         os.fsync(stream.fileno())
-    return WrittenPart(path, header, stored_schema(path, labels.names))
+    return WrittenPart(path, path.stat().st_size, header, stored_schema(path, labels.names))
 
 
 def stored_schema(path: Path, names: list[str]) -> pa.Schema:

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,24 @@ _COMPILER_BYTES = 256 << 20
 _MOST_WORK = 1e10
 """Enough to compile for, and too little for "auto" to choose a GPU, which the CPU must feed."""
 _ON_CPU = "; only a search's products run on the GPU, and all else of a codec on the CPU"
+
+CODEC_OPTIONS = ("backend", "memory_limit", "missing", "progress", "random_state")
+_FLAGS = {"n_components": "-k", "center": "--no-center", "svd_solver": "--solver"}
+_FLAGS |= {name: f"--{name}" for name in ("scale", "whiten", "precision", "preprocess")}
+
+
+def checked_options(options: Options, job: str = "A codec (bytes_per_row, --bytes)") -> Options:
+    """Refuse what only a PCA could honour."""
+    for name in (each.name for each in fields(options) if each.name not in CODEC_OPTIONS):
+        if getattr(options, name) != getattr(Options, name):
+            flag = f" ({_FLAGS[name]})" if name in _FLAGS else ""
+            raise ValueError(f"{job} does not take {name}{flag}, which is for PCA. Leave it out.")
+    if options.missing == "iterative":
+        raise ValueError(
+            f"{job} does not take missing='iterative' (--missing iterative). Use 'mean' or 'drop', "
+            "or fill the gaps first with PCA.impute."
+        )
+    return options
 
 
 class Tools(NamedTuple):

@@ -1,6 +1,5 @@
 """Reads an archive of version 1: a PCA model, and scores as short codes."""
 
-import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -20,14 +19,14 @@ from fastpca._engine.preprocess import Step
 from fastpca._io import open_source
 from fastpca._io.base import Source
 from fastpca._io.storage import archive_footer, model_file
-from fastpca._system.places import place
+from fastpca._system.places import Named, place
 
 if TYPE_CHECKING:
     from pyarrow import RecordBatch
 
 
 class ArchiveReader(StoredRows):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: Named) -> None:
         self.path = place(path).absolute()
         with archive_footer.reading(self.path) as (_, (header, model, checksum)):
             self.header, self._checksum = header, checksum
@@ -37,7 +36,7 @@ class ArchiveReader(StoredRows):
             self.restored_dtype = np.dtype(header["restored_dtype"])
             self._scales = np.array(header["scales"], np.float64)
             self.label_names: list[str] = header["labels"]
-        self.saved = model_file.read(model, path)
+        self.saved = model_file.read(model, self.path)
         fitted = self.saved.model
         self.width, self.names, self.count = fitted.width, fitted.names, fitted.count
         self.code_columns = ["codes", "exponent", *["norm"] * self.normalised]
@@ -74,9 +73,7 @@ class ArchiveReader(StoredRows):
         return single(self.space.vectors(self.scores(batch)))
 
     def restore(self, batch: "RecordBatch") -> Array:
-        _, matrix, center = self._reconstruction
-        rows = self.scores(batch) @ matrix
-        rows += center
+        rows = self._as_fitted(batch)
         if step := self.saved.model.preprocess:
             Step(step).undo(rows)
         if self.normalised:
@@ -84,11 +81,20 @@ class ArchiveReader(StoredRows):
         return self.in_range(rows)
 
     def haystack(self, options: Options) -> Haystack:
-        def rows() -> Source:
-            return open_source(map(self.restore, self.batches(self.code_columns, height)))
+        """Rows and queries meet after the model's `preprocess`, where recall was measured."""
 
-        height, mean, metric = self.height(options), self.saved.model.mean, self.header["metric"]
-        return Haystack(rows, None, metric, self.names, mean, self.restored_dtype)
+        def rows() -> Source:
+            return open_source(map(self._as_fitted, self.batches(["codes", "exponent"], height)))
+
+        height, model, metric = self.height(options), self.saved.model, self.header["metric"]
+        stack = Haystack(rows, None, metric, self.names, model.mean, self.restored_dtype)
+        return stack._replace(preprocess=model.preprocess)
+
+    def _as_fitted(self, batch: "RecordBatch") -> Array:
+        _, matrix, center = self._reconstruction
+        rows = self.scores(batch) @ matrix
+        rows += center
+        return rows
 
     @cached_property
     def _reconstruction(self) -> Affine:

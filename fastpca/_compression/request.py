@@ -1,20 +1,19 @@
 """What `compress` was asked for, checked before any work is done."""
 
-import os
 from numbers import Real
-from pathlib import Path
 from typing import NamedTuple
 
 from fastpca._compression.codebook import Codebook
 from fastpca._compression.codec import check_size
+from fastpca._compression.folder import ends_in_slash
+from fastpca._compression.passes import checked_options
 from fastpca._compression.quantiser import DTYPES
 from fastpca._compression.space import check_metric
 from fastpca._core.options import Options
 from fastpca._io.base import Source
 from fastpca._io.sinks import WRITERS, check_output
 from fastpca._system.atomic import check_target
-
-_OF_PCA = ("n_components", "scale", "whiten", "center", "svd_solver")
+from fastpca._system.places import Named, place, redacted
 
 
 class Coding(NamedTuple):
@@ -31,7 +30,7 @@ class Coding(NamedTuple):
     def by_codec(self) -> bool:
         return self.bytes_per_row is not None or self.book is not None
 
-    def checked(self, options: Options, path: str | os.PathLike[str]) -> "Coding":
+    def checked(self, options: Options, path: Named) -> "Coding":
         if self.dtype not in DTYPES:
             choices = ", ".join(map(repr, DTYPES))
             raise ValueError(f"dtype must be one of {choices}. Got {self.dtype!r}.")
@@ -42,10 +41,10 @@ class Coding(NamedTuple):
             )
         self._check_goals(options)
         if not self.by_codec:
-            if os.fspath(path).endswith(("/", os.sep)):
+            if ends_in_slash(path):
                 raise ValueError(
-                    f"A folder such as {path} holds a codec's codes. Give bytes_per_row (--bytes), "
-                    "or name a single .parquet file."
+                    f"A folder such as {redacted(path)} holds a codec's codes. Give bytes_per_row "
+                    "(--bytes), or name a single .parquet file."
                 )
             return self
         self._check_for_codec(options)
@@ -54,11 +53,10 @@ class Coding(NamedTuple):
         return self._replace(bytes_per_row=check_size(self.bytes_per_row))
 
     def _check_for_codec(self, options: Options) -> None:
-        given = [name for name in _OF_PCA if getattr(options, name) != getattr(Options, name)]
-        for name in given + ["dtype"] * (self.dtype != "int8"):
+        checked_options(options)
+        if self.dtype != "int8":
             raise ValueError(
-                f"A codec chooses its own components and bits, so {name}"
-                f"{' (-k)' * (name == 'n_components')} cannot go with bytes_per_row (--bytes)."
+                "A codec chooses its own bits, so dtype cannot go with bytes_per_row (--bytes)."
             )
         if book := self.book:
             size, metric = book.size, book.terrain.metric
@@ -104,8 +102,10 @@ def check_rereadable(source: Source) -> None:
         )
 
 
-def check_file(source: Source, path: str | os.PathLike[str]) -> None:
+def check_file(source: Source, path: Named) -> None:
     check_output(path, source.files)
     check_target(path)
-    if WRITERS.get(Path(path).suffix.lower(), "parquet") != "parquet":
-        raise ValueError(f"Cannot write {path}: an archive is Parquet. End its name with .parquet.")
+    if WRITERS.get(place(path).suffix.lower(), "parquet") != "parquet":
+        raise ValueError(
+            f"Cannot write {redacted(path)}: an archive is Parquet. End its name with .parquet."
+        )

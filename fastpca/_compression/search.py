@@ -12,11 +12,12 @@ from fastpca._backends.base import Kernels, Projector
 from fastpca._compression.best import Best
 from fastpca._compression.codebook import Codebook
 from fastpca._compression.coding import working_bytes
-from fastpca._compression.passes import Tools, floats, plan_pass, with_columns
+from fastpca._compression.passes import Tools, checked_options, floats, plan_pass, with_columns
 from fastpca._compression.scoring import Queries, Scorer, multiplier
 from fastpca._core.options import Options
 from fastpca._core.types import Array, DType, Values
 from fastpca._engine import runtime
+from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.reader import Blocks, RowMap
 from fastpca._io import open_source
 from fastpca._io.array import ArraySource
@@ -43,6 +44,8 @@ class Haystack(NamedTuple):
     mean: Array
     dtype: DType
     unit: float = 1
+    preprocess: str | None = None
+    """What was done to the rows, and so must be done to queries."""
 
     @classmethod
     def of(cls, book: Codebook, codes: Source) -> "Haystack":
@@ -66,12 +69,14 @@ def batches(stack: Haystack, queries: Source, k: int, options: Options) -> Itera
     """Yield the hits of a few queries at a time. Where rows run out, positions are -1."""
     if not isinstance(k, Integral) or isinstance(k, bool) or k < 1:
         raise ValueError(f"k must be a count from 1. Got {k!r}.")
+    checked_options(options, "A search")
     width, book, budget = len(stack.mean), stack.book, runtime.resources(options).budget
     each = 40 * width + _ENTRY_BYTES * k + (12 * len(book.terrain.centres) if book else 0)
     # Restored rows come from an iterator, which Dask's workers cannot share.
     backend = "auto" if options.backend == "dask" and not book else options.backend
     size = int(np.clip(budget // 8 // each, 1, _MOST_QUERIES))
     for rows in _regrouped(_read(stack, queries, options), size):
+        rows[dropped := np.isnan(rows).any(axis=1)] = 0
         asked = Queries.of(rows, stack.metric, stack.mean, stack.unit)
         count = len(book.terrain.axes) if book else width
         runner, tools = plan_pass(
@@ -87,6 +92,7 @@ def batches(stack: Haystack, queries: Source, k: int, options: Options) -> Itera
         else:
             scan = partial(_scan_rows, asked, tools, k)
         best = runner.reduce(scan, Best.then).settled()
+        best.closeness[dropped], best.tags[dropped] = -np.inf, -1
         with np.errstate(over="ignore"):
             scores = asked.scores(best.closeness).astype(stack.dtype)
         yield scores, best.tags
@@ -112,11 +118,10 @@ def _scan_rows(queries: Queries, tools: Tools, k: int, blocks: Blocks) -> Best:
 
 
 def _read(stack: Haystack, queries: Source, options: Options) -> Iterator[Array]:
-    """A query with a gap would find arbitrary neighbours, so gaps are filled or refused."""
+    """Yield queries in new arrays. One that is dropped for its gaps holds NaN."""
     width = len(stack.mean)
-    queries = with_columns(
-        queries, stack.names, width, "the codec" if stack.book else "the archive"
-    )
+    owner = "the codec" if stack.book else "the archive"
+    queries = preprocessed(with_columns(queries, stack.names, width, owner), stack.preprocess)
     data = queries.description
     is_small = (data.rows or 0) * width < _PIECE_ENTRIES
     if (
@@ -125,9 +130,8 @@ def _read(stack: Haystack, queries: Source, options: Options) -> Iterator[Array]
         and np.isfinite(rows := floats(queries.matrix)).all()
     ):
         return iter([rows])  # Planning a pass would take as long as a search does.
-    missing = "mean" if options.missing == "mean" else "error"
     backend = "auto" if data.on_device else "numpy"
-    options = replace(options, missing=missing, backend=backend, progress=False)
+    options = replace(options, backend=backend, progress=False)
     means = stack.mean * stack.unit
     runner, _ = plan_pass(queries, options, work=0, held=0, count=width, means=means)
     return (block.values for block in runner.stream(RowMap(_copier, width, np.dtype(float))))

@@ -1,10 +1,8 @@
 """What reading an archive's rows shares, whatever its version and however many files it has."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,6 +21,7 @@ from fastpca._io.sinks import write_blocks, writer_bytes
 from fastpca._io.storage.archive_footer import Header
 from fastpca._io.storage.model_file import Saved
 from fastpca._system.extras import require
+from fastpca._system.places import Named, Place
 from fastpca._system.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ _PROBED_ROWS = 16
 
 
 class StoredRows(ABC):
-    path: Path
+    path: Place
     header: Header
     """With the entries of version 1 that describe the whole archive."""
     rows: int
@@ -144,14 +143,30 @@ class StoredRows(ABC):
         largest = np.finfo(self.restored_dtype).max
         return np.clip(values, -largest, largest, out=values)
 
-    def write(self, path: str | os.PathLike[str], options: Options, vectors: bool = False) -> int:
+    def write(
+        self,
+        path: Named,
+        options: Options,
+        vectors: bool = False,
+        *,
+        keep: Sequence[str] | None = None,
+        vector_column: str | None = None,
+    ) -> int:
         """Stream the restored rows or the search vectors to a file. Return their width."""
         dtype = np.float32 if vectors else self.restored_dtype
         plain = self.names or (f"x{i}" for i in range(self.width))
         names = self.vector_names if vectors else list(plain)
         held = writer_bytes(path, self.rows, len(names), dtype)
         blocks = (self.vectors if vectors else self.restored)(options, held)
-        write_blocks(path, blocks, names=names, dtype=dtype, inputs=[self.path])
+        write_blocks(
+            path,
+            blocks,
+            names=names,
+            dtype=dtype,
+            inputs=[self.path],
+            keep=keep,
+            vector_column=vector_column,
+        )
         return len(names)
 
     def _file_batches(

@@ -74,6 +74,8 @@ def opened(path: Place, metadata: "FileMetaData | None" = None) -> Iterator["Par
         except (_Refused, MemoryError):
             raise
         except (arrow.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
+            if isinstance(error, OSError) and error.filename:  # A store failed, or an output.
+                raise
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise ValueError(
                 f"{path} is truncated or damaged ({cause}). Restore it from a copy."
