@@ -7,6 +7,7 @@ from fastpca import PCA
 from fastpca._analysis.bench.race import worst_error
 from fastpca._system.machine import cores
 
+from .atlas import Shape
 from .runners import PEERS, runner
 from .workloads import NEIGHBOURS, WORKLOADS, Workload, cases
 
@@ -66,6 +67,35 @@ class Solvers(_CheckedFit):
 
     def setup(self, backend, solver):
         self.prepare(Workload(4000, 1000, 10, "float32"), f"{backend}/{solver}")
+
+
+# One of each kind that `python -m benchmarks.atlas` draws: small, middling, large k, wide and flat.
+_ATLAS = {
+    str(shape): shape
+    for shape in (
+        Shape(632, 128, 9, "float64", "1/i"),
+        Shape(7287, 80, 12, "float32", "1/i^2"),
+        Shape(150_000, 37, 5, "uint8", "spikes"),
+        Shape(6000, 1800, 300, "float32", "1/sqrt(i)"),
+        Shape(900, 21_000, 40, "float16", "1/i"),
+        Shape(12_000, 3000, 20, "float32", "spikes"),
+    )
+}
+
+
+class Atlas(_Fit):
+    param_names = ("shape", "library")
+    params = (cases(_ATLAS), cases(["auto", "scikit-learn"]))
+
+    def setup(self, shape, library):
+        self.shape = _ATLAS[shape]
+        self.fit, self.X = runner(library, Workload(*self.shape[:4])), self.shape.make()
+        self.variances = self.fit(self.X)
+
+    def track_error(self, *_):
+        return worst_error(self.variances, self.shape.exact(self.X))
+
+    track_error.unit = "relative error"
 
 
 _GROWTH = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from statistics import median
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,16 +14,33 @@ from fastpca._core.types import Array, Values
 
 T = TypeVar("T")
 
-_PAUSE = 0.15
-"""BLAS's threads go on spinning after a call, and would slow the next runner."""
+_GLANCE, _MOST_GLANCES = 0.02, 25
 _BLOCK_ENTRIES = 1 << 23
 _LARGEST_MATRIX = 5000
 
 
 class Lap(NamedTuple, Generic[T]):
-    seconds: float
-    """The median."""
+    times: list[float]
     result: T
+
+    @property
+    def seconds(self) -> float:
+        return median(self.times)
+
+
+def timed(run: Callable[[], T]) -> tuple[float, T]:
+    """Time one call, once the process is idle.
+
+    The threads of BLAS and OpenMP go on spinning after a call, and would slow the next runner.
+    """
+    for _ in range(_MOST_GLANCES):
+        used = process_time()
+        sleep(_GLANCE)
+        if process_time() - used < _GLANCE / 20:
+            break
+    started = perf_counter()
+    result = run()
+    return perf_counter() - started, result
 
 
 def race(runners: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, Lap[T]]:
@@ -32,11 +49,8 @@ def race(runners: Mapping[str, Callable[[], T]], repeats: int) -> dict[str, Lap[
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(repeats):
         for name, run in runners.items():
-            sleep(_PAUSE)
-            started = perf_counter()
-            run()
-            times[name].append(perf_counter() - started)
-    return {name: Lap(median(times[name]), results[name]) for name in runners}
+            times[name].append(timed(run)[0])
+    return {name: Lap(times[name], results[name]) for name in runners}
 
 
 def worst_error(variances: ArrayLike, exact: Array) -> float:
