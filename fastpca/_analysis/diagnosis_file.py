@@ -2,27 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from fastpca._core.inputs import FilePath
 from fastpca._core.model import Model
 from fastpca._core.options import Options
 from fastpca._engine.diagnostics import Distances, Limits, distance_blocks, first_q
 from fastpca._io.base import Labelled, Source
-from fastpca._io.sinks import write_blocks, writer_bytes, writer_of
+from fastpca._io.sinks import kept_labels
+from fastpca._io.sinks.output import Output
 from fastpca._system.extras import require
 
 _COLUMNS = (*Distances._fields, "outliers")
 
 
 def write_diagnosis(
-    model: Model, source: Source, options: Options, path: FilePath, alpha: float
+    model: Model, source: Source, options: Options, output: Output, alpha: float
 ) -> dict[str, float]:
     """Return the limits, and the counts of the rows that pass them."""
-    is_table, data = writer_of(path) in ("text", "parquet"), source.description
-    length = data.rows or data.rows_hint or 10**6
-    held = writer_bytes(path, length, len(_COLUMNS), np.float64, label_bytes=data.label_bytes)
+    is_table, source = output.is_table, output.narrowed(source)
+    held = output.held_bytes(source, len(_COLUMNS), np.float64)
     limits = Limits.of(model, alpha, first_q(model, source, options))
     counts = Counter(dict.fromkeys(("rows", "dropped", "outliers", "above_t2", "above_q"), 0))
     names = require("pyarrow", "io").array(model.names) if is_table and model.names else None
@@ -47,11 +47,14 @@ def write_diagnosis(
                 "outliers": pa.array(outliers),
                 "worst_column": worst if names is None else names.take(worst),
             }
+            labels = kept_labels(labels, output.keep)
             titles, columns = (labels.column_names, labels.columns) if labels else ([], [])
             titles = [title + "_" * (title in ours) for title in titles]
             table = pa.table([*columns, *ours.values()], [*titles, *ours])
             yield Labelled(np.column_stack(rows[:3]), table)
 
-    titles = _COLUMNS[:3] if is_table else _COLUMNS
-    write_blocks(path, blocks(), names=titles, dtype=np.float64, inputs=source.files)
+    if is_table:  # Our own labels stay, whatever `keep` says.
+        replace(output, keep=None).write(blocks(), _COLUMNS[:3], np.float64)
+    else:
+        output.write(blocks(), _COLUMNS, np.float64)
     return {**counts, "t2_limit": limits.t2, "q_limit": limits.q, "alpha": alpha}

@@ -20,6 +20,7 @@ from fastpca._cli.report import report
 from fastpca._cli.supervisor import supervise
 from fastpca._cli.transform import inverse, transform
 from fastpca._system.display import printable_lines
+from fastpca._system.places import redacted
 
 
 class _Commands(click.Group):
@@ -36,14 +37,16 @@ class _Commands(click.Group):
             if error.errno == errno.EPIPE:
                 raise
             place = f": {error.filename}" if error.filename else ""
-            raise click.ClickException(
-                printable_lines(f"{error.strerror or error}{place}")
-            ) from error
+            raise click.ClickException(_shown(f"{error.strerror or error}{place}")) from error
         except (ValueError, ImportError, MemoryError) as error:
-            raise click.ClickException(printable_lines(error) or "Out of memory.") from error
+            raise click.ClickException(_shown(error) or "Out of memory.") from error
         except click.ClickException as error:
-            error.message = printable_lines(error.message)  # type: ignore[misc]
+            error.message = _shown(error.message)  # type: ignore[misc]
             raise
+
+
+def _shown(message: object) -> str:
+    return printable_lines(redacted(message))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,7 +4,7 @@ import click
 
 from fastpca._cli.messages import notice, open_inputs
 from fastpca._cli.options import Given, inputs_argument, json_option, running_options
-from fastpca._cli.reading import reading_options
+from fastpca._cli.reading import keep_option, reading_options, vector_column_option
 
 
 @click.command()
@@ -20,6 +20,8 @@ from fastpca._cli.reading import reading_options
     default=0.05,
     help="The share of ordinary rows that each limit flags. [default: 0.05]",
 )
+@keep_option
+@vector_column_option
 @running_options
 @reading_options
 @json_option
@@ -28,6 +30,8 @@ def diagnose(
     inputs: tuple[str, ...],
     output: str,
     alpha: float,
+    keep: list[str] | None,
+    vector_column: str | None,
     settings: Given,
     reading: Given,
     as_json: bool,
@@ -39,13 +43,15 @@ def diagnose(
     from fastpca._analysis.diagnosis_file import write_diagnosis
     from fastpca._engine.diagnostics import check_alpha
     from fastpca._io.sinks import check_output
+    from fastpca._io.sinks.output import Output
     from fastpca._io.storage import model_file
 
     check_alpha(alpha)
     saved = model_file.load(model)
     check_output(output, [model])
     options, source = replace(saved.options, **settings), open_inputs(inputs, reading)
-    found = write_diagnosis(saved.model, source, options, output, alpha)
+    target = Output.of(output, keep, vector_column)
+    found = write_diagnosis(saved.model, source, options, target, alpha)
     left_out = f"; {found['dropped']:,} have gaps and no result" if found["dropped"] else ""
     notice(f"Wrote {found['rows']:,} rows to {output}{left_out}.")
     if as_json:

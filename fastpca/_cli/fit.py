@@ -40,9 +40,7 @@ def fit(
 
     from fastpca._core.options import Options
     from fastpca._engine import fitting
-    from fastpca._io.sinks import check_output
     from fastpca._io.storage import model_file
-    from fastpca._system.atomic import check_target
 
     options, source = Options(**settings), open_inputs(inputs, reading)
     if explain:
@@ -50,9 +48,6 @@ def fit(
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
     messages.check_fit_outputs(output, tables, source)
-    if output is not None:  # Before the work, which a mistake here would waste.
-        check_output(output, source.files)
-        check_target(output)
     result = fitting.fit(source, options, checkpoint=checkpoint)
     model, plan = result.model, result.plan
     report_fit(result)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fastpca._system.display import printable_lines
-from fastpca._system.places import redacted
+from fastpca._system.places import place, redacted
 
 if TYPE_CHECKING:
     from fastpca._cli.options import Given
@@ -46,21 +46,21 @@ def report_fit(fit: Fit) -> None:
 
 def check_fit_outputs(model: str | None, tables: str | None, source: Source) -> None:
     """Refuse the outputs of `fit` before the work, which a mistake here would waste."""
-    from pathlib import Path
-
     from fastpca._estimators.summary import check_summary_path
     from fastpca._io.sinks import check_output
     from fastpca._system.atomic import check_target
 
-    if model is not None and Path(model).suffix.lower() in _TABLES:
+    if model is not None and place(model).suffix.lower() in _TABLES:
         raise ValueError(
             f"-o saves the model, which is an .npz file and not a table. For loadings and "
             f"variances, use --summary {model}. For scores, run `fastpca transform` on the model."
         )
     if tables is not None:
         check_summary_path(tables)
-        check_output(tables, source.files)
-        check_target(tables)
+    for path in (model, tables):
+        if path is not None:
+            check_output(path, source.files)
+            check_target(path)
 
 
 def save_summary(model: Model, path: str) -> None:

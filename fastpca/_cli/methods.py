@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 import fastpca
-from fastpca._cli.messages import notice, open_inputs
+from fastpca._cli.messages import check_fit_outputs, notice, open_inputs
 from fastpca._cli.options import Command, Given
 from fastpca._system.display import printable
 
 if TYPE_CHECKING:
     from fastpca._estimators.method import Method
+    from fastpca._io.sinks.output import Output
 
 _SHOWN_COMPONENTS, _SHOWN_NAMES = 10, 50
 _KERNELS = ["linear", "poly", "rbf", "sigmoid", "cosine", "precomputed"]
@@ -63,9 +64,6 @@ def fit(
 ) -> None:
     from dataclasses import asdict
 
-    from fastpca._io.sinks import check_output
-    from fastpca._system.atomic import check_target
-
     column = [settings.pop("lda")] if "lda" in settings else []
     kind = fastpca.LinearDiscriminantAnalysis if column else fastpca.KernelPCA
     model = _with(kind(), settings)
@@ -74,9 +72,7 @@ def fit(
         plan = model.explain(source, *column)
         click.echo(json.dumps(asdict(plan)) if as_json else plan)
         return
-    if output is not None:  # Before the work, which a mistake here would waste.
-        check_output(output, source.files)
-        check_target(output)
+    check_fit_outputs(output, None, source)
     plan, rows = model.fit(source, *column).plan_, model.n_samples_
     dropped = (source.description.rows or rows) - rows
     left_out = f"; left out {dropped:,} of {rows + dropped:,} rows for gaps" if dropped else ""
@@ -97,7 +93,7 @@ def load_if_other(path: str) -> Method | None:
 def apply(
     model: Method,
     inputs: tuple[str, ...],
-    output: str,
+    output: Output,
     settings: Given,
     reading: Given,
     *,
@@ -115,7 +111,7 @@ def apply(
     else:
         names = model.get_feature_names_out().tolist()
         rows = model._scores(model._open(source)).write(output, names)
-    notice(f"Wrote {rows:,} rows and {len(names):,} columns to {output}.")
+    notice(f"Wrote {rows:,} rows and {len(names):,} columns to {output.path}.")
 
 
 def described(model: Method, as_json: bool) -> str:

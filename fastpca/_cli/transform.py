@@ -36,6 +36,8 @@ def transform(**arguments: Any) -> None:
 @click.argument("model")
 @click.argument("inputs", metavar="SCORES...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="ROWS", required=True, help=_FORMATS)
+@keep_option
+@vector_column_option
 @running_options
 @reading_options
 def inverse(**arguments: Any) -> None:
@@ -51,9 +53,9 @@ def _apply(
     output: str,
     settings: Given,
     reading: Given,
+    keep: list[str] | None,
+    vector_column: str | None,
     queries: bool = False,
-    keep: list[str] | None = None,
-    vector_column: str | None = None,
 ) -> None:
     from dataclasses import replace
 
@@ -61,6 +63,7 @@ def _apply(
     from fastpca._engine.transform import Projection
     from fastpca._io.directed import directed
     from fastpca._io.sinks import check_output
+    from fastpca._io.sinks.output import Output
     from fastpca._io.storage import model_file
 
     archive = open_if_archive(model)
@@ -68,7 +71,8 @@ def _apply(
         raise click.UsageError("--queries needs an archive that `compress --metric` wrote.")
     check_output(output, [model])
     if not archive and (other := methods.load_if_other(model)):
-        methods.apply(other, inputs, output, settings, reading, inverse=inverse)
+        target = Output.of(output, keep, vector_column)
+        methods.apply(other, inputs, target, settings, reading, inverse=inverse)
         return
     saved = archive.saved if archive else model_file.load(model)
     applied = archive.space.query_model if archive and queries else saved.model

@@ -1,7 +1,7 @@
 """A source whose rows are changed as they are read, wherever that is. Sparse stays sparse."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -55,6 +55,9 @@ class Edited(Source):
 
     def lean(self) -> Source:
         return Edited(self.whole.lean(), self.edit)
+
+    def keeping(self, names: Sequence[str]) -> Source:
+        return Edited(self.whole.keeping(names), self.edit)
 
     def parts(self, count: int) -> list[Part]:
         return self._wrapped(self.whole.parts(count))

@@ -22,7 +22,7 @@ from fastpca._core.spectrum import NOISE
 from fastpca._core.types import Array, Products, Values
 from fastpca._engine import classes, runtime
 from fastpca._engine.derived import fit_plan, fit_runner
-from fastpca._engine.tags import ClassColumn, Coded, Tagged, reduce_tagged
+from fastpca._engine.tags import ClassCodes, ClassColumn, Tagged, reduce_tagged
 from fastpca._io.base import Source
 from fastpca._planner.choose import planned_rows
 from fastpca._solvers import discriminant
@@ -66,10 +66,10 @@ class LdaJob:
     estimate: Callable[[Array], Array] | None
     """From rows to their covariance."""
 
-    def explain(self, source: Source, tags: Coded | ClassColumn | None) -> Plan:
+    def explain(self, source: Source, tags: ClassCodes | ClassColumn | None) -> Plan:
         return _Passes(self, source, tags).plan
 
-    def fit(self, source: Source, tags: Coded | ClassColumn) -> LdaFit:
+    def fit(self, source: Source, tags: ClassCodes | ClassColumn) -> LdaFit:
         passes = _Passes(self, source, tags)
         # On small matrices, BLAS's threads take longer to wake than they save.
         with serial_blas(when=passes.plan.threads > 1 and source.description.width <= 1024):
@@ -99,7 +99,7 @@ class LdaJob:
 
 
 class _Passes:
-    def __init__(self, job: LdaJob, source: Source, tags: Coded | ClassColumn | None) -> None:
+    def __init__(self, job: LdaJob, source: Source, tags: ClassCodes | ClassColumn | None) -> None:
         self._job, self._tags, data, options = job, tags, source.description, job.options
         self._need, width, rows = job.need(data), data.width, planned_rows(data)
         twice = {"missing='mean'": options.missing == "mean"}
@@ -110,7 +110,7 @@ class _Passes:
                 "read only once. Pass a list of blocks, or files."
             )
         square, table, count = 8 * width**2, 8 * rows * width, 2
-        if isinstance(tags, Coded):
+        if isinstance(tags, ClassCodes):
             count = len(tags.classes)
         # What a thread holds, what it holds for each class, and what is held between passes.
         each, per_class, shared = {
@@ -214,7 +214,9 @@ class _Passes:
             raise ValueError("The number of samples must be more than the number of classes.")
         tags = self._tags
         assert tags is not None
-        names = tags.classes[np.array(labels)] if isinstance(tags, Coded) else tags.typed(labels)
+        names = (
+            tags.classes[np.array(labels)] if isinstance(tags, ClassCodes) else tags.typed(labels)
+        )
         order = np.argsort(names)
         return names[order], {labels[place]: found[labels[place]] for place in order}
 

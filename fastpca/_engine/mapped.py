@@ -1,12 +1,11 @@
 """A source seen through any map of rows: in memory, in a file or lazily."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastpca._backends.base import Kernels, Projector
-from fastpca._core.inputs import FilePath
 from fastpca._core.model import Affine, is_single
 from fastpca._core.options import Options
 from fastpca._core.types import Array, Dense, DType, Values
@@ -15,7 +14,7 @@ from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
 from fastpca._engine.transform import map_runner
 from fastpca._io.base import Source
-from fastpca._io.sinks import check_output, write_blocks, writer_bytes
+from fastpca._io.sinks.output import Output
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +40,14 @@ class Mapped:
     def on_host(self) -> Array:
         return self._runner(0).collect(self._map._replace(on_device=False))[:, : self.width]
 
-    def write(self, path: FilePath, names: Sequence[str]) -> int:
+    def write(self, output: Output, names: Sequence[str]) -> int:
         """Stream the result to a file, and return its number of rows."""
         if not self.width:
             raise ValueError("The model has no components, so there are no scores.")
-        data, inputs = self.source.description, self.source.files
-        check_output(path, inputs)
-        rows, labels = data.rows or data.rows_hint or 10**6, data.label_bytes
-        held = writer_bytes(path, rows, self.width, self.dtype, label_bytes=labels) + labels
-        blocks = self._runner(held).stream(self._map)
-        return write_blocks(path, blocks, names=names, dtype=self.dtype, inputs=inputs)
+        source = output.narrowed(self.source)
+        held = output.held_bytes(source, self.width, self.dtype) + source.description.label_bytes
+        blocks = replace(self, source=source)._runner(held).stream(self._map)
+        return output.write(blocks, names, self.dtype)
 
     @property
     def _map(self) -> RowMap:

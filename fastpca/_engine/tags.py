@@ -24,7 +24,7 @@ _GAPS = ("", "NA", "N/A", "NaN", "nan", "NULL", "null", "<NA>")
 """Fewer than among numbers, since "-", "?" and "None" may well be classes."""
 
 
-class Coded(NamedTuple):
+class ClassCodes(NamedTuple):
     """Each row's class, as its place in a list of all."""
 
     classes: Array
@@ -92,7 +92,7 @@ class Tagged(NamedTuple):
 
 def reduce_tagged(
     runner: Runner,
-    tags: Coded | ClassColumn,
+    tags: ClassCodes | ClassColumn,
     most: int,
     function: Callable[[Tagged], T],
     merge: Callable[[T, T], T],
@@ -100,24 +100,27 @@ def reduce_tagged(
     """Do as `Runner.reduce` does. There is memory for no more than `most` classes."""
     if isinstance(tags, ClassColumn):
         parts = runner.source.labelled_parts(runner.part_count)
-        shares: Sequence[Coded | ClassColumn] = [tags] * len(parts)
+        shares: Sequence[ClassCodes | ClassColumn] = [tags] * len(parts)
     else:
         parts, places = runner.parts, np.arange(len(tags.classes))
-        shares = [Coded(places, codes) for codes in runner.split(tags.codes, "y")]
+        shares = [ClassCodes(places, codes) for codes in runner.split(tags.codes, "y")]
     return reduce_shares(runner, partial(_fold, function, most), merge, parts, shares)
 
 
 class _Noted(Part):
     """A part that keeps its rows' codes until they are asked for, as a loader reads ahead."""
 
-    def __init__(self, part: Part, tags: Coded | ClassColumn, most: int) -> None:
+    def __init__(self, part: Part, tags: ClassCodes | ClassColumn, most: int) -> None:
         self._part, self._tags, self._most, self.rows = part, tags, most, part.rows
         self._coming: deque[Array] = deque()
-        self._start, self._held = 0, tags.codes if isinstance(tags, Coded) else np.zeros(0, int)
+        self._start, self._held = (
+            0,
+            tags.codes if isinstance(tags, ClassCodes) else np.zeros(0, int),
+        )
         self.places: dict[Hashable, int] = {}
 
     def blocks(self, height: int) -> Iterator[Values]:
-        if isinstance(self._tags, Coded):
+        if isinstance(self._tags, ClassCodes):
             yield from self._part.blocks(height)
             return
         for block in self._part.labelled_blocks(height):
@@ -147,10 +150,10 @@ def _fold(
     most: int,
     reader: Reader,
     part: Part,
-    tags: Coded | ClassColumn,
+    tags: ClassCodes | ClassColumn,
 ) -> T:
     noted = _Noted(part, tags, most)
-    labels = range(len(tags.classes)) if isinstance(tags, Coded) else noted.places
+    labels = range(len(tags.classes)) if isinstance(tags, ClassCodes) else noted.places
 
     def pairs(blocks: Blocks, each: Iterator[Values]) -> Iterator[tuple[Values, Array]]:
         for block in each:
@@ -167,7 +170,7 @@ def _fold(
                     yield values, codes[span]
                 elif known.any():
                     yield blocks.gaps.taken(values, known), codes[span][known]
-        if isinstance(tags, Coded) and blocks.start != len(tags.codes):
+        if isinstance(tags, ClassCodes) and blocks.start != len(tags.codes):
             raise ValueError(f"y has {len(tags.codes)} entries for {blocks.start} rows.")
 
     def fold(blocks: Blocks) -> T:

@@ -18,7 +18,7 @@ from fastpca._engine.reader import RowMap
 from fastpca._engine.runner import Runner
 from fastpca._io import select
 from fastpca._io.base import Labelled, Source
-from fastpca._io.sinks import check_output, write_blocks, writer_bytes
+from fastpca._io.sinks.output import Output
 from fastpca._planner.choose import plan_map
 from fastpca._system.display import printable
 
@@ -113,28 +113,10 @@ class Projection:
         vector_column: str | None = None,
     ) -> int:
         """Stream the result to a file, and return its number of rows."""
-        if keep is not None:
-            keep = [keep] if isinstance(keep, str) else list(keep)
-            self.source = self.source.keeping(keep)
-        source, data, width = self.source, self.source.description, self.width
-        check_output(path, source.files)
-        held = writer_bytes(
-            path,
-            data.rows or data.rows_hint or 10**6,
-            width,
-            self.dtype,
-            label_bytes=data.label_bytes,
-        )
-        blocks = self.blocks(held)
-        return write_blocks(
-            path,
-            blocks,
-            names=self.names,
-            dtype=self.dtype,
-            inputs=source.files,
-            keep=keep,
-            vector_column=vector_column,
-        )
+        output = Output.of(path, keep, vector_column)
+        self.source = output.narrowed(self.source)
+        blocks = self.blocks(output.held_bytes(self.source, self.width, self.dtype))
+        return output.write(blocks, self.names, self.dtype)
 
 
 def _projector(affine: Affine, dtype: DType, undone: str | None, kernels: Kernels) -> Projector:

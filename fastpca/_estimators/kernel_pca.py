@@ -20,7 +20,7 @@ from fastpca._engine.kernel_pca import KernelJob
 from fastpca._engine.mapped import Mapped, never_empty, result_dtype
 from fastpca._estimators.axes import ScoreAxes
 from fastpca._estimators.method import Method
-from fastpca._estimators.rules import COMMON, FLAG, NONE, Rule, count, number, one_of
+from fastpca._estimators.rules import COMMON, FLAG, NONE, Constraint, count, number, one_of
 from fastpca._io import open_source, select
 from fastpca._io.base import Source
 from fastpca._io.storage.method_file import Schema
@@ -96,11 +96,11 @@ class KernelPCA(Method):
         | {"X_transformed_fit_": "mk", "dual_coef_": "md"},
     )
     _RULES: ClassVar = COMMON | {
-        "kernel": one_of(*_KERNELS) | Rule(callable, "a function"),
+        "kernel": one_of(*_KERNELS) | Constraint(callable, "a function"),
         "gamma": number(0) | NONE,
         "degree": number(0),
         "coef0": number(),
-        "kernel_params": Rule(lambda value: isinstance(value, dict), "a dict") | NONE,
+        "kernel_params": Constraint(lambda value: isinstance(value, dict), "a dict") | NONE,
         "alpha": number(0),
         "fit_inverse_transform": FLAG,
         "eigen_solver": one_of("auto", "dense", "arpack", "randomized"),

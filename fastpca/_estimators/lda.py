@@ -21,11 +21,11 @@ from fastpca._core.types import Array
 from fastpca._engine.fitting import checked_weights
 from fastpca._engine.lda import LdaJob
 from fastpca._engine.mapped import Mapped, finished, never_empty, result_dtype
-from fastpca._engine.tags import NO_CLASS, ClassColumn, Coded
+from fastpca._engine.tags import NO_CLASS, ClassCodes, ClassColumn
 from fastpca._estimators import targets
 from fastpca._estimators.axes import ScoreAxes
 from fastpca._estimators.method import Method
-from fastpca._estimators.rules import COMMON, FLAG, NONE, Rule, number, one_of
+from fastpca._estimators.rules import COMMON, FLAG, NONE, Constraint, number, one_of
 from fastpca._estimators.targets import Target
 from fastpca._io import open_source, scan
 from fastpca._io.base import Source
@@ -96,7 +96,8 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
         "solver": one_of("svd", "lsqr", "eigen"),
         "shrinkage": number(0, 1) | one_of("auto", None),
         "store_covariance": FLAG,
-        "covariance_estimator": Rule(lambda value: hasattr(value, "fit"), "an estimator") | NONE,
+        "covariance_estimator": Constraint(lambda value: hasattr(value, "fit"), "an estimator")
+        | NONE,
         "missing": one_of("error", "drop", "mean"),
     }
     _target: str | None = None
@@ -152,7 +153,7 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Method):
         array(['cat', 'dog'], dtype=object)
         """
         job, (source, tags) = self._job(), targets.open_with_classes(X, y)
-        if isinstance(tags, Coded) and len(tags.classes) > 1:  # Before the work, if possible.
+        if isinstance(tags, ClassCodes) and len(tags.classes) > 1:  # Before the work, if possible.
             self._wanted(len(tags.classes), source)
         fit = job.fit(source, tags)
         targets.check_classes(fit.classes)

@@ -1,11 +1,11 @@
 """Reading whatever a `save` method wrote."""
 
-from pathlib import Path
 from typing import Any
 
 import fastpca
 from fastpca._core.inputs import FilePath
 from fastpca._io.storage import container, model_file
+from fastpca._system.places import place
 
 # The public class whose `_load(path)` reads each kind of container. All other files are PCA's.
 _CLASSES = {
@@ -20,7 +20,7 @@ def load(path: FilePath) -> Any:
 
     Parameters
     ----------
-    path : path
+    path : path or URL
         A model file, or an archive, whose model is then read. No code in it is run.
 
     Returns
@@ -42,5 +42,5 @@ def load(path: FilePath) -> Any:
 
 def class_of(path: FilePath) -> str | None:
     """Return the name of the class that reads this file, unless that is PCA."""
-    with Path(path).expanduser().open("rb") as file:
+    with place(path).open("rb") as file:
         return _CLASSES.get(container.kind_of(file) or "")

@@ -1,7 +1,7 @@
 """What `KernelPCA` and `LinearDiscriminantAnalysis` share. Their state is their attributes."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
@@ -16,9 +16,10 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array
 from fastpca._engine.mapped import Mapped
 from fastpca._engine.transform import matched
-from fastpca._estimators.rules import Rule
+from fastpca._estimators.rules import Constraint
 from fastpca._io import open_source
 from fastpca._io.base import Source
+from fastpca._io.sinks.output import Output
 from fastpca._io.storage import container, method_file
 
 # These suit the machine that fitted the model, or are objects that only the fit needs.
@@ -28,7 +29,7 @@ _OPTIONS = ("n_components", "backend", "memory_limit", "missing", "progress", "r
 
 class Method(TransformerMixin, BaseEstimator):
     _SCHEMA: ClassVar[method_file.Schema]
-    _RULES: ClassVar[Mapping[str, Rule]]
+    _RULES: ClassVar[Mapping[str, Constraint]]
     _count: int
     """The number of scores."""
     _scores: Callable[[Source], Mapped]
@@ -55,7 +56,14 @@ class Method(TransformerMixin, BaseEstimator):
         """
         return self._scores(self._open(X)).result()
 
-    def transform_to(self, X: Data, path: FilePath) -> None:
+    def transform_to(
+        self,
+        X: Data,
+        path: FilePath,
+        *,
+        keep: Iterable[str] | str | None = None,
+        vector_column: str | None = None,
+    ) -> None:
         """Stream the scores of X to a file.
 
         Parameters
@@ -63,6 +71,10 @@ class Method(TransformerMixin, BaseEstimator):
         X : any input of shape (n, d)
         path : path
             Its suffix chooses .npy, Parquet, Zarr, HDF5 or CSV.
+        keep : list of str, optional
+            The labels to carry into a table. By default, all.
+        vector_column : str, optional
+            The name of one list column to hold the scores.
 
         Examples
         --------
@@ -73,7 +85,8 @@ class Method(TransformerMixin, BaseEstimator):
         >>> np.load("scores.npy").ravel().round(6)
         array([-2., -1.,  3.])
         """
-        self._scores(self._open(X)).write(path, self.get_feature_names_out().tolist())
+        output = Output.of(path, keep, vector_column)
+        self._scores(self._open(X)).write(output, self.get_feature_names_out().tolist())
 
     def get_feature_names_out(self, input_features: Sequence[str] | Array | None = None) -> Array:
         """Return the scores' names.

@@ -9,26 +9,26 @@ import numpy as np
 from fastpca._core.choices import CHOICES
 
 
-class Rule(NamedTuple):
+class Constraint(NamedTuple):
     holds: Callable[[object], bool]
     expected: str
 
-    def __or__(self, other: "Rule") -> "Rule":
-        return Rule(
+    def __or__(self, other: "Constraint") -> "Constraint":
+        return Constraint(
             lambda value: self.holds(value) or other.holds(value),
             f"{self.expected} or {other.expected}",
         )
 
 
-def one_of(*choices: object) -> Rule:
-    return Rule(
+def one_of(*choices: object) -> Constraint:
+    return Constraint(
         lambda value: isinstance(value, str | bool | np.bool_ | None) and value in choices,
         "one of " * (len(choices) > 1) + ", ".join(map(repr, choices)),
     )
 
 
-def number(low: float = -np.inf, high: float = np.inf) -> Rule:
-    return Rule(
+def number(low: float = -np.inf, high: float = np.inf) -> Constraint:
+    return Constraint(
         lambda value: (
             isinstance(value, Real) and low <= float(value) <= high and abs(float(value)) < np.inf
         ),
@@ -36,8 +36,8 @@ def number(low: float = -np.inf, high: float = np.inf) -> Rule:
     )
 
 
-def count(least: int) -> Rule:
-    return Rule(
+def count(least: int) -> Constraint:
+    return Constraint(
         lambda value: isinstance(value, Integral) and value is not True and int(value) >= least,
         f"a count from {least}",
     )

@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from fastpca._io.sinks import WRITERS, write_blocks
 from fastpca._system.atomic import replacing
 from fastpca._system.display import html_table, printable
 from fastpca._system.extras import require
+from fastpca._system.places import place, redacted
 
 _SHOWN_COMPONENTS, _SHOWN_COLUMNS, _SHOWN_LETTERS = 6, 20, 24
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20, 2**14
@@ -87,7 +87,7 @@ class Summary:
     def _save_workbook(self, path: FilePath) -> None:
         if len(self.names) >= _SHEET_ROWS or len(self.variances) >= _SHEET_COLUMNS:
             raise ValueError(
-                f"Cannot write {path}: the tables are too large for a sheet. Use .csv."
+                f"Cannot write {redacted(path)}: the tables are too large for a sheet. Use .csv."
             )
         openpyxl = require("openpyxl", "io")
         with replacing(path) as scratch:
@@ -163,9 +163,11 @@ def summarise(model: Model) -> Summary:
 
 def check_summary_path(path: FilePath) -> str:
     """Return the format in which a summary would be written to `path`, or refuse it."""
-    writer = (WRITERS | {".xlsx": "workbook"}).get(Path(path).suffix.lower())
+    writer = (WRITERS | {".xlsx": "workbook"}).get(place(path).suffix.lower())
     if writer not in ("text", "parquet", "workbook"):
-        raise ValueError(f"Cannot write {path}: end its name with .csv, .tsv, .xlsx or .parquet.")
+        raise ValueError(
+            f"Cannot write {redacted(path)}: end its name with .csv, .tsv, .xlsx or .parquet."
+        )
     require("openpyxl" if writer == "workbook" else "pyarrow", "io")
     return writer
 

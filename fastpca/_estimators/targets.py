@@ -10,7 +10,7 @@ from sklearn.utils.validation import column_or_1d
 
 from fastpca._core.inputs import Data, Shaped
 from fastpca._core.types import Array
-from fastpca._engine.tags import NO_CLASS, ClassColumn, Coded, is_gap
+from fastpca._engine.tags import NO_CLASS, ClassCodes, ClassColumn, is_gap
 from fastpca._io import open_source, scan, select
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
@@ -28,7 +28,7 @@ def opened(X: Data, y: Target) -> Source:
     return without(X, y) if isinstance(X, Source) else scan(X, exclude=y)
 
 
-def open_with_classes(X: Data, y: Target) -> tuple[Source, Coded | ClassColumn]:
+def open_with_classes(X: Data, y: Target) -> tuple[Source, ClassCodes | ClassColumn]:
     source = opened(X, y)
     if isinstance(y, str):
         return source, ClassColumn.of(source, y)
@@ -46,10 +46,10 @@ def without(source: Source, name: str) -> Source:
     return select(source, [each for each in names if each != name]) if name in names else source
 
 
-def read_classes(source: Source, column: ClassColumn) -> Coded:
+def read_classes(source: Source, column: ClassColumn) -> ClassCodes:
     places: dict[Hashable, int] = {}
     codes = [column.read(block, places) for block in source.labelled_blocks(_LABEL_ROWS)]
-    return Coded(column.typed(list(places)), np.concatenate(codes))
+    return ClassCodes(column.typed(list(places)), np.concatenate(codes))
 
 
 @np.errstate(invalid="ignore")
@@ -60,7 +60,7 @@ def check_classes(classes: Array) -> None:
         raise ValueError(f"Unknown label type: {kind}. y must hold classes, such as text.")
 
 
-def _coded(y: Target) -> Coded:
+def _coded(y: Target) -> ClassCodes:
     if y is None:
         raise ValueError("LDA requires y to be passed, but the target y is None.")
     labels = np.asarray(to_host(y))
@@ -84,4 +84,4 @@ def _coded(y: Target) -> Coded:
         classes = np.unique(labels[known])
         codes = np.where(known, np.searchsorted(classes, labels), NO_CLASS).astype(np.int32)
     check_classes(classes)
-    return Coded(classes, codes)
+    return ClassCodes(classes, codes)

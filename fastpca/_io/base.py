@@ -109,7 +109,7 @@ class Source(ABC):
 
     def transposed_parts(self, count: int) -> list[Part]:
         """Split the columns into parts whose blocks are transposed panels."""
-        return [_Columns(self, *span) for span in even_ranges(self.description.width, count)]
+        return [_ColumnRange(self, *span) for span in even_ranges(self.description.width, count)]
 
     def labelled_parts(self, count: int) -> list[Part]:
         """Return `parts` whose blocks can come with their labels."""
@@ -129,7 +129,7 @@ class Source(ABC):
         raise NotImplementedError
 
 
-class _Columns(Part):
+class _ColumnRange(Part):
     def __init__(self, source: Source, start: int, stop: int) -> None:
         self.source, self.start, self.stop, self.rows = source, start, stop, stop - start
 

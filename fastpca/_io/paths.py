@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from fastpca._io.errors import listing
-from fastpca._system.places import Place, Status, Url
+from fastpca._system.places import Place, Stat, Url
 
 # The module of this package that reads each suffix.
 READERS = {
@@ -117,7 +117,7 @@ def _matches(given: Place | str) -> list[Place]:
     path = Path(given) if isinstance(given, str) else given
     if isinstance(path, Url):
         if path.is_web and path.suffix.lower() == ".zarr":  # The web has no folders to ask about.
-            return [replace(path, seen=Status(0, "", folder=True))]
+            return [replace(path, seen=Stat(0, "", folder=True))]
         with suppress(FileNotFoundError):
             if "*" not in str(path):
                 return [path.pinned()]

@@ -63,7 +63,7 @@ def redacted(text: object) -> str:
     return _QUERY.sub(r"\1", _LOGIN.sub("", str(text)))
 
 
-class Status(NamedTuple):
+class Stat(NamedTuple):
     st_size: int
     st_mtime_ns: str
     """No time, but what changes with the content, such as an ETag."""
@@ -78,7 +78,7 @@ class Url:
     key: str
     origin: str
     """What comes before the key in a message."""
-    seen: Status | None = field(default=None, compare=False)
+    seen: Stat | None = field(default=None, compare=False)
     """If it is set, `stat` asks the store no more."""
 
     def __repr__(self) -> str:
@@ -145,7 +145,7 @@ class Url:
             text = os.strerror(code) if code == errno.ENOENT else f"The request failed ({said})"
             raise OSError(code, text, str(self)) from None
 
-    def stat(self) -> Status:
+    def stat(self) -> Stat:
         if self.seen:
             return self.seen
         with self.asking() as store:
@@ -228,11 +228,11 @@ def _tagged(info: Mapping[str, object]) -> bool:
     return info["type"] == "directory" or any(info.get(tag) for tag in _TAGS[:3])
 
 
-def _status(info: Mapping[str, object]) -> Status:
+def _status(info: Mapping[str, object]) -> Stat:
     tag = next((str(info[tag]) for tag in _TAGS if info.get(tag)), "")
     size = info.get("size")
     # A page of links is the web's folder.
     folder = info["type"] == "directory" or (
         info.get("mimetype") == "text/html" and str(info.get("url")).endswith("/")
     )
-    return Status(size if isinstance(size, int) else -1, tag, folder)
+    return Stat(size if isinstance(size, int) else -1, tag, folder)

@@ -41,11 +41,13 @@ def positions(model: Model, pcs: Sequence[int]) -> list[int]:
     return [pc - 1 for pc in pcs]
 
 
+def axis_name(model: Model, index: int) -> str:
+    return f"{model.prefix if isinstance(model, ScoreAxes) else 'PC'}{index + 1}"
+
+
 def title(model: Model, index: int) -> str:
-    if isinstance(model, ScoreAxes):
-        share = "" if model.shares is None else f" ({percent(model.shares[index])})"
-        return f"{model.prefix}{index + 1}{share}"
-    return f"PC{index + 1} ({percent(model.ratios[index])})"
+    shares = model.shares if isinstance(model, ScoreAxes) else model.ratios
+    return axis_name(model, index) + ("" if shares is None else f" ({percent(shares[index])})")
 
 
 def column_name(model: Model, column: int) -> str:

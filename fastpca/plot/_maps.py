@@ -29,6 +29,7 @@ from fastpca.plot._colors import (
 from fastpca.plot._density import draw_density
 from fastpca.plot._ellipses import draw_ellipses
 from fastpca.plot._fitted import (
+    axis_name,
     column_name,
     largest,
     loadings_of,
@@ -346,7 +347,7 @@ def _draw_arrows(
     tips, ways = tips * stretch, (lambda place: place / stretch, lambda loading: loading * stretch)
     scales = ax.secondary_xaxis("top", functions=ways), ax.secondary_yaxis("right", functions=ways)
     for scale, axis, index in zip(scales, (scales[0].xaxis, scales[1].yaxis), shown, strict=True):
-        axis.set_label_text(f"Arrows: loading on PC{index + 1}", size="small")
+        axis.set_label_text(f"Arrows: loading on {axis_name(model, index)}", size="small")
         scale.spines[:].set_color(GREY)
         scale.tick_params(color=GREY, labelsize="small")
     style: dict[str, Any] = {"arrowstyle": "-|>", "color": INK, "lw": 1, "shrinkA": 0, "shrinkB": 0}

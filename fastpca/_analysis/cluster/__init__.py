@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 from numbers import Integral, Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from fastpca._io.storage.model_file import Saved
 from fastpca._system.atomic import check_target, replacing
 from fastpca._system.display import html_table
 from fastpca._system.extras import require
+from fastpca._system.places import place, redacted
 
 if TYPE_CHECKING:
     from fastpca._estimators.pca import PCA
@@ -250,9 +250,11 @@ def check_density(eps: object, min_samples: object) -> None:
 
 def check_labels_path(path: str | os.PathLike[str], source: Source) -> str:
     """Return the format in which labels would be written to `path`, or refuse it."""
-    writer = WRITERS.get(Path(path).suffix.lower())
+    writer = WRITERS.get(place(path).suffix.lower())
     if writer not in ("text", "parquet", "npy"):
-        raise ValueError(f"Cannot write {path}: end its name with .csv, .tsv, .parquet or .npy.")
+        raise ValueError(
+            f"Cannot write {redacted(path)}: end its name with .csv, .tsv, .parquet or .npy."
+        )
     check_output(path, source.files)
     check_target(path)
     if writer != "npy":

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from fastpca._io.sinks import check_output
 from fastpca._io.storage.model_file import Saved
 from fastpca._system.atomic import check_target, replacing
 from fastpca._system.extras import require
+from fastpca._system.places import place, redacted
 
 # Up to this many rows or columns, all the components cost little more than a few.
 _SMALL_SIDE, _SMALL_MODEL = 1000, 20_000_000
@@ -150,8 +150,10 @@ def _titles(source: Source) -> tuple[str, ...] | None:
 def _check(source: Source, path: str | os.PathLike[str], ask: Request) -> None:
     """Refuse what would otherwise fail only after the fit."""
     check_output(path, source.files)
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"Cannot write {path}: a report is a web page. End its name with .html.")
+    if place(path).suffix.lower() not in (".html", ".htm"):
+        raise ValueError(
+            f"Cannot write {redacted(path)}: a report is a web page. End its name with .html."
+        )
     check_target(path)
     check_density(ask.eps, 5 if ask.min_samples is None else ask.min_samples)
     for name in (ask.color, ask.labels):

@@ -57,7 +57,8 @@ def render(found: Findings, heading: str | None, color: str | None, labels: str 
 
 
 def _shared_folder(files: Sequence[Place]) -> str:
-    return Path(os.path.commonpath([str(file.absolute()) for file in files])).name
+    shared = os.path.commonprefix([file.absolute().parts for file in files])
+    return shared[-1] if len(shared) > isinstance(files[0], Path) else ""
 
 
 def _figure(value: float, digits: int, largest: float = 0) -> str:

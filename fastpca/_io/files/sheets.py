@@ -9,7 +9,7 @@ from fastpca._io.errors import InputError, listing
 from fastpca._io.options import ScanOptions
 from fastpca._io.text.source import TextSource
 from fastpca._system.extras import require
-from fastpca._system.places import Place, Status
+from fastpca._system.places import Place, Stat
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Sheet:
     def open(self, mode: str) -> BytesIO:
         return BytesIO(self.content)
 
-    def stat(self) -> Status:
-        return Status(len(self.content), "", folder=False)
+    def stat(self) -> Stat:
+        return Stat(len(self.content), "", folder=False)
 
 
 def open_file(path: Place, options: ScanOptions) -> Source:

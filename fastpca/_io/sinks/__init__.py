@@ -113,14 +113,14 @@ def write_blocks(
                 raise ValueError(f"A block of shape {values.shape} has not {len(names)} columns.")
             rows += len(values)
             if len(values):
-                yield Labelled(np.asarray(values, dtype), _kept(labels, keep))
+                yield Labelled(np.asarray(values, dtype), kept_labels(labels, keep))
 
     with replacing(path, store=writer == "zarr") as scratch:
         write(scratch, counted(), [str(name) for name in names], np.dtype(dtype))
     return rows
 
 
-def _kept(labels: "pa.Table | None", keep: Sequence[str] | None) -> "pa.Table | None":
+def kept_labels(labels: "pa.Table | None", keep: Sequence[str] | None) -> "pa.Table | None":
     if keep is None:
         return labels
     held = [] if labels is None else labels.column_names

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array
 from fastpca._io.storage import container
 from fastpca._system.atomic import replacing
+from fastpca._system.places import place, redacted
 
 FORMAT = 1
 _CSR = ("data", "indices", "indptr")
@@ -57,8 +57,8 @@ def save(schema: Schema, contents: Contents, path: FilePath) -> None:
 
 def load(schema: Schema, path: FilePath) -> Contents:
     with (
-        Path(path).expanduser().open("rb") as file,
-        container.reading(file, path, schema.kind, FORMAT) as (header, arrays),
+        place(path).open("rb") as file,
+        container.reading(file, redacted(path), schema.kind, FORMAT) as (header, arrays),
     ):
         found: dict[str, Any] = {name: arrays[name] for name in schema.axes if name in arrays}
         for name, value in header["attributes"].items():
