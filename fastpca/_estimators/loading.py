@@ -20,7 +20,7 @@ def load(path: FilePath) -> Any:
 
     Parameters
     ----------
-    path : path
+    path : path or URL
         A model file, or an archive, whose model is then read. No code in it is run.
 
     Returns
