@@ -161,7 +161,7 @@ def _move(part: Place, target: Place) -> None:
         with target.asking() as store:  # The store copies it, so no row comes here.
             store.mv(part.key, target.key)
     else:
-        os.rename(str(part), str(target))
+        Path(str(part)).rename(str(target))
 
 
 def _names(folder: Place) -> list[str]:

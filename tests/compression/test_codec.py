@@ -145,8 +145,10 @@ def test_gaps_are_refused_dropped_or_filled(metric):
     ids = codec.search(codec.encode(X), X[0], k=60)[1][0]
     assert ids[-1] == -1
     assert 3 not in ids
+    assert (codec.search(codec.encode(X), X)[1] < 0).any(axis=1).nonzero()[0].tolist() == [3]
+    codec.missing = "error"
     with pytest.raises(ValueError, match="row 3"):
-        codec.search(codec.encode(X), X)
+        codec.search(codec.encode(X[4:]), X)
     assert np.isfinite(restored(Codec(8, metric=metric, missing="mean").fit(X), X)).all()
 
 
