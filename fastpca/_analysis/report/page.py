@@ -1,8 +1,8 @@
 """Findings as HTML. The template escapes everything that it is given."""
 
-import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from math import floor, log10
 from pathlib import Path
 
@@ -57,8 +57,9 @@ def render(found: Findings, heading: str | None, color: str | None, labels: str 
 
 
 def _shared_folder(files: Sequence[Place]) -> str:
-    shared = os.path.commonprefix([file.absolute().parts for file in files])
-    return shared[-1] if len(shared) > isinstance(files[0], Path) else ""
+    levels = zip(*(file.absolute().parts for file in files), strict=False)
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)]
+    return Path(*shared).name
 
 
 def _figure(value: float, digits: int, largest: float = 0) -> str:

@@ -181,7 +181,8 @@ class ParquetSource(Tabular, StampedSource):
         if not self.chunks:
             return 0
         spans = self.chunks.of(range(len(self.starts) - 1), self.columns.used)
-        return int((spans @ [-1, 1]).sum() + np.ptp(self.chunks.footer))
+        footer = 0 if self.chunks.metadata else np.ptp(self.chunks.footer)
+        return int((spans @ [-1, 1]).sum() + footer)
 
     def _label_bytes(self, kinds: list[pa.DataType]) -> int:
         """Labels have a reader of their own, with a page and a dictionary, packed and unpacked."""

@@ -22,10 +22,16 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def open_cube(data: "xr.DataArray | xr.Dataset", options: ScanOptions) -> Source:
-    if not hasattr(data, "data_vars"):
-        options.only(("raw",), "one array")
-    array, notes = variable_of(data, options.key) if hasattr(data, "data_vars") else (data, [])
+def open_dataset(data: "xr.Dataset", options: ScanOptions) -> Source:
+    return _open(*variable_of(data, options.key), options)
+
+
+def open_cube(array: "xr.DataArray", options: ScanOptions) -> Source:
+    options.only(("raw",), "one array")
+    return _open(array, [], options)
+
+
+def _open(array: "xr.DataArray", notes: list[str], options: ScanOptions) -> Source:
     if options.raw and any(name in array.encoding for name in PACKING):
         raise InputError("xarray has unpacked it already. Open it with mask_and_scale=False.")
     rows, width, shape = matrix_shape(array.shape, most=64)
