@@ -1,6 +1,7 @@
 """`fastpca bench`, and the reference that it measures errors against."""
 
 import json
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -34,6 +35,20 @@ def test_every_working_backend_is_timed_on_the_users_rows(tmp_path):
     assert [row["name"] for row in table["results"]] == [*working, "scikit-learn"]
     assert all(row["error"] < 1e-9 and row["seconds"] > 0 for row in table["results"])
     assert "Left out 1 rows" in result.stderr
+
+
+def test_the_spread_of_the_repeats_is_shown(tmp_path, monkeypatch):
+    np.save(path := tmp_path / "rows.npy", decaying(30, 4))
+    working = sum(map(bool, backends().values())) + 1
+    seconds = cycle(np.repeat([0.2, 0.7, 0.1], working).tolist())
+    monkeypatch.setattr(race, "timed", lambda run: (next(seconds), run()))
+    header, *lines = CliRunner().invoke(cli, ["bench", str(path)]).stdout.splitlines()
+    table = json.loads(CliRunner().invoke(cli, ["bench", str(path), "--json"]).stdout)
+    for line, row in zip(lines, table["results"], strict=True):
+        shown = dict(zip(header.split(), line.split(), strict=True))
+        for name, value in {"seconds": 0.2, "fastest": 0.1, "slowest": 0.7}.items():
+            assert float(shown[name]) == row[name] == value
+        assert row["times"] == [0.2, 0.7, 0.1]
 
 
 @pytest.mark.parametrize(("rows", "k", "message"), [(9, "5", "n_features=4"), (1, "1", "2 rows")])

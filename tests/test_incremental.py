@@ -1,6 +1,7 @@
 """partial_fit and merge give what one fit to all the rows would."""
 
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from fastpca import PCA, load
+from fastpca._backends.numpy import NumpyKernels
 from fastpca._engine import fitting
 from tests.oracle import assert_matches, decaying, oracle
 
@@ -98,6 +100,58 @@ def test_one_solve_however_many_batches(monkeypatch):
     assert pca.loadings_.shape == (8, 2)
     assert pca.transform(X).shape == (101, 2)
     assert len(calls) == 1
+
+
+def test_small_batches_share_one_update_of_the_matrix(monkeypatch):
+    monkeypatch.delenv("FASTPCA_BACKEND", raising=False)
+    heights, moments = [], NumpyKernels.moments
+
+    def counted(kernels, blocks, *others):
+        blocks = list(blocks)
+        heights.append(sum(len(block.values) for block in blocks))
+        return moments(kernels, blocks, *others)
+
+    monkeypatch.setattr(NumpyKernels, "moments", counted)
+    rows = decaying(5000, 128, offset=1e6) + np.linspace(0, 10, 5000)[:, None]
+    pca = fed(PCA(5), rows, 32)
+    assert heights == [2048, 2048]
+    assert_matches(pca, oracle(rows))
+    assert heights == [2048, 2048, 904]
+
+
+def test_the_caller_may_reuse_its_buffers():
+    pca, rows, weights = PCA(5), np.empty((1, 8)), np.empty(1)
+    for i in range(101):
+        rows[:], weights[:] = X[i], i % 3
+        pca.partial_fit(rows, sample_weight=None if i % 3 == 1 else weights)
+    assert_matches(pca, oracle(X, weights=np.arange(101) % 3))
+
+
+def test_no_row_is_stored_as_it_came():
+    assert X[7].tobytes() not in pickle.dumps(fed(PCA(2), X, 1))
+
+
+def test_a_long_stream_keeps_the_memory_limit():
+    rows, pca = decaying(2000, 300), PCA(5, memory_limit="12MB")
+    tracemalloc.start()
+    try:
+        fed(pca, rows, 20)
+        assert pca.n_samples_ == 2000
+        assert tracemalloc.get_traced_memory()[1] < 12e6
+    finally:
+        tracemalloc.stop()
+    assert_matches(pca, oracle(rows))
+
+
+def test_the_solver_may_change_between_batches():
+    pca = PCA(5).partial_fit(X[:9]).set_params(svd_solver="full").partial_fit(X[9:50])
+    assert_matches(pca.set_params(svd_solver="auto").partial_fit(X[50:]), oracle(X))
+
+
+def test_a_small_batch_that_overflows_with_earlier_rows_is_refused_at_once():
+    pca = PCA(2).partial_fit(np.full((2, 8), 1e200))
+    with pytest.raises(ValueError, match="too large"):
+        pca.partial_fit(X[:1])
 
 
 def test_the_late_solve_cannot_be_told_from_a_prompt_one():

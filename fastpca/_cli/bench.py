@@ -16,6 +16,10 @@ _SAMPLE = (500_000, 128, "float32")
 _COMPONENTS = 16
 _SHARE_OF_FREE_MEMORY = 0.2
 """scikit-learn needs all the rows in memory, in float64 at worst, and copies them."""
+_HEADER = "backend         seconds     error  speed-up    fastest    slowest"
+_LINE = (
+    "{name:<12}  {seconds:>9.4f}  {error:>8.0e}  {speedup:>7.1f}x  {fastest:>9.4f}  {slowest:>9.4f}"
+)
 
 
 @click.command()
@@ -53,6 +57,9 @@ def bench(
         {
             "name": name,
             "seconds": lap.seconds,
+            "fastest": min(lap.times),
+            "slowest": max(lap.times),
+            "times": lap.times,
             "error": worst_error(lap.result.explained_variance_, exact),
             "speedup": laps[_PEER].seconds / lap.seconds,
         }
@@ -62,9 +69,10 @@ def bench(
         sizes = {"n_samples": X.shape[0], "n_features": X.shape[1], "n_components": count}
         click.echo(json.dumps({**sizes, "results": results}))
         return
-    click.echo(f"{'backend':<12}  {'seconds':>9}  {'error':>8}  {'speed-up':>8}")
+    click.echo(_HEADER)
     for result in results:
-        click.echo("{name:<12}  {seconds:>9.4f}  {error:>8.0e}  {speedup:>7.1f}x".format(**result))
+        click.echo(_LINE.format(**result))
+    notice(f"Seconds and speed-ups are from the median of {repeats} timed run(s), after a warm-up.")
     notice("The error is that of the worst variance, relative to a float64 calculation.")
 
 

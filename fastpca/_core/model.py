@@ -151,7 +151,7 @@ class Model:
         # On wide data, copying the components would take as long as using them.
         matrix = (self.components if (self.scale == 1).all() else self.components / self.scale).T
         if self.whiten:
-            deviations = self._deviations()
+            deviations = self.deviations
             matrix = matrix * np.divide(
                 1, deviations, out=np.zeros(self.count), where=deviations > 0
             )
@@ -165,12 +165,14 @@ class Model:
         """Return the map from scores to rows, in `dtype` if that can hold it."""
         matrix = self.components if (self.scale == 1).all() else self.components * self.scale
         if self.whiten:
-            matrix = matrix * self._deviations()[:, None]
+            matrix = matrix * self.deviations[:, None]
         dtype = _holding(dtype, matrix, self.center)
         matrix = matrix.astype(dtype, copy=False)
         return Affine(np.zeros(self.count, dtype), matrix, self.center.astype(dtype))
 
-    def _deviations(self) -> Array:
+    @property
+    def deviations(self) -> Array:
+        """What whitening divides the scores by; 0 for a component with no variance."""
         return np.sqrt(np.where(self.variances > self.negligible, self.variances, 0))
 
 

@@ -124,8 +124,8 @@ def _fit_resolving(
     return done._replace(checkpoints=tuple(checkpoints))
 
 
-def batch_moments(source: Source, options: Options, sample_weight: Weights) -> tuple[Moments, Plan]:
-    """Return the moments of one batch for `partial_fit`, whatever its number of rows."""
+def batch_runner(source: Source, options: Options, sample_weight: Weights) -> tuple[Runner, Plan]:
+    """Plan the pass over one batch for `partial_fit`, whatever its number of rows."""
     if options.missing in ("mean", "iterative"):
         raise ValueError(
             f"missing={options.missing!r} needs the means of all the rows, which partial_fit "
@@ -140,9 +140,11 @@ def batch_moments(source: Source, options: Options, sample_weight: Weights) -> t
     options = replace(options, n_components=None, precision=precision)
     plan = plan_fit(data, options, runtime.resources(options), among=ONE_PASS)
     runner = Runner(source, plan, options, weights=checked_weights(sample_weight, data.rows))
-    return CenteredMatrix(runner).moments(SOLVERS[plan.solver].form or "scatter"), _noted(
-        plan, data, options
-    )
+    return runner, _noted(plan, data, options)
+
+
+def batch_moments(runner: Runner) -> Moments:
+    return CenteredMatrix(runner).moments(SOLVERS[runner.backend.plan.solver].form or "scatter")
 
 
 def fit_moments(moments: Moments, plan: Plan, data: Description, options: Options) -> Fit:

@@ -16,6 +16,7 @@ from fastpca._core.moments import Moments, merge
 from fastpca._core.plan import Plan
 from fastpca._core.spectrum import NOISE
 from fastpca._engine import fitting
+from fastpca._engine.waiting import Waiting
 from fastpca._estimators.settings import Settings
 from fastpca._io.base import Source
 from fastpca._io.storage.model_file import Saved
@@ -35,6 +36,8 @@ class Fitted:
     """The rows so far, in the form that takes more. Not every solver has them."""
     incremental: bool = True
     """False after a plain fit, whose moments are too large to be worth storing."""
+    waiting: Waiting | None = None
+    """Rows that `moments` lacks until `settled`."""
 
     @classmethod
     def of_rows(
@@ -52,8 +55,11 @@ class Fitted:
 
     @classmethod
     def of_batch(cls, source: Source, settings: Settings, weights: Weights) -> Self:
-        moments, plan = fitting.batch_moments(source, settings.options, weights)
-        return cls(source.description, settings, plan, moments=moments)
+        runner, plan = fitting.batch_runner(source, settings.options, weights)
+        if (waiting := Waiting.of(runner)) is None:
+            return cls(source.description, settings, plan, moments=fitting.batch_moments(runner))
+        moments = Moments.empty(waiting.form, source.description.width)
+        return cls(source.description, settings, plan, moments=moments, waiting=waiting)
 
     @classmethod
     def of_file(cls, saved: Saved) -> Self:
@@ -64,32 +70,52 @@ class Fitted:
 
     @property
     def stored_moments(self) -> Moments | None:
-        return self.moments if self.incremental else None
+        return self.settled().moments if self.incremental else None
 
     @property
     def has_enough_rows(self) -> bool:
-        return self.moments is None or not too_few_rows(self.moments)
+        if (moments := self.moments) and (waiting := self.waiting):
+            moments = moments._replace(weight=moments.weight + waiting.weight)
+        return moments is None or not too_few_rows(moments)
+
+    def settled(self) -> Self:
+        if not (self.moments and self.waiting):
+            return self
+        return replace(self, moments=self.waiting.added_to(self.moments), waiting=None)
 
     def joined(self, other: "Fitted", settings: Settings) -> "Fitted":
         """Return the rows of both, or refuse now what could never be solved."""
-        assert self.moments
-        assert other.moments
         steps = [each.options.preprocess for each in (self.settings, other.settings, settings)]
         if len(set(steps)) > 1:
             raise ValueError(
                 f"Rows with preprocess={steps[0]!r} cannot be joined by rows with preprocess="
                 f"{next(step for step in steps if step != steps[0])!r}. Use one for all."
             )
-        with np.errstate(over="ignore", invalid="ignore"):
-            moments = merge(self.moments, other.moments)
-            check_moments(moments, settings.options)
+        moments, waiting = self._rows_with(other, settings)
         rougher = max(self.plan, other.plan, key=lambda plan: NOISE[plan.products])
         data = self.data
         if is_single(data.dtype) and not is_single(other.data.dtype):
             data = replace(data, dtype=other.data.dtype)
-        return Fitted(data, settings, rougher, moments=moments)
+        both = Fitted(data, settings, rougher, moments=moments, waiting=waiting)
+        return both.settled() if waiting and waiting.is_full else both
+
+    def _rows_with(self, other: "Fitted", settings: Settings) -> tuple[Moments, Waiting | None]:
+        assert self.moments
+        assert other.moments
+        new, options = other.waiting, settings.options
+        if new and not other.moments.rows and new.may_join(self.moments, self.waiting, options):
+            return self.moments, self.waiting.then(new) if self.waiting else new
+        ours, theirs = self.settled().moments, other.settled().moments
+        assert ours
+        assert theirs
+        with np.errstate(over="ignore", invalid="ignore"):
+            moments = merge(ours, theirs)
+            check_moments(moments, options)
+        return moments, None
 
     def solved(self) -> Self:
+        if self.waiting:
+            return self.settled().solved()
         assert self.moments
         if cause := too_few_rows(self.moments):
             raise NotFittedError(cause)

@@ -19,7 +19,7 @@ from fastpca._core.plan import Plan
 from fastpca._core.types import Array
 from fastpca._engine import fitting, likelihood
 from fastpca._engine.transform import Projection, check_columns, matched
-from fastpca._estimators import attributes, imputing, pickles, serving
+from fastpca._estimators import attributes, imputing, pickles, serving, small_calls
 from fastpca._estimators.annotate import annotate
 from fastpca._estimators.diagnosis import Diagnosis, diagnose
 from fastpca._estimators.fitted import Fitted
@@ -223,6 +223,8 @@ class PCA(TransformerMixin, BaseEstimator):
             )
         kept = Kept()
         self._hold(Fitted.of_rows(source, self._settings(), sample_weight, checkpoint, kept))
+        if (found := small_calls.served(self.__dict__, X)) is not None:
+            return found
         return scores(self._current(), source, self._options(), kept)
 
     @available_if(lambda self: fitting.takes_one_pass(self.svd_solver))
@@ -327,6 +329,8 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> PCA(1).fit(X).transform([[2, 5]])
         array([[2.]])
         """
+        if self._model() and (found := small_calls.served(self.__dict__, X)) is not None:
+            return found
         source = self._open(X)
         return scores(self._current(), source, self._options())
 
@@ -403,6 +407,8 @@ class PCA(TransformerMixin, BaseEstimator):
         >>> PCA(1).fit(X).inverse_transform([[2]])
         array([[2., 0.]])
         """
+        if self._model() and (found := small_calls.served(self.__dict__, X, True)) is not None:
+            return found
         return Projection(self._current(), open_source(X), self._options(), inverse=True).result()
 
     def truncate(self, k_or_fraction: int | float) -> "PCA":
@@ -755,7 +761,7 @@ def _matched(names: tuple[str, ...] | None, width: int, source: Source) -> Sourc
     source = matched(names, width, source)
     message = None
     if names and not source.description.names:
-        message = "X does not have valid feature names, but PCA was fitted with feature names"
+        message = small_calls.UNNAMED
     elif source.description.names and not names and not source.files:
         message = "X has feature names, but PCA was fitted without feature names"
     if message:
