@@ -61,7 +61,6 @@ def _apply(
 
     from fastpca._cli.archives import open_if_archive
     from fastpca._engine.transform import Projection
-    from fastpca._io.directed import directed
     from fastpca._io.sinks import check_output
     from fastpca._io.sinks.output import Output
     from fastpca._io.storage import model_file
@@ -80,7 +79,10 @@ def _apply(
         applied, fitted, *_ = archive.saved if archive else model_file.load(model)
     options, source = replace(fitted, **settings), open_inputs(inputs, reading)
     if archive and not inverse:
-        source = directed(source, options.missing) if archive.normalised else source
+        if archive.normalised:
+            from fastpca._compression.unit_rows import directed
+
+            source = directed(source, options.missing)
         source = archive.prepared(source)
     if archive and archive.normalised and not queries:
         notice(_UNIT_ROWS_OUT if inverse else _UNIT_ROWS_IN)

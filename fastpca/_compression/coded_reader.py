@@ -217,10 +217,10 @@ class _Codes(Source):
         )
 
     def parts(self, count: int) -> list[Part]:
-        return [_Groups(self._groups[a:b]) for a, b in even_ranges(len(self._groups), count)]
+        return [_RowGroups(self._groups[a:b]) for a, b in even_ranges(len(self._groups), count)]
 
 
-class _Groups(Part):
+class _RowGroups(Part):
     def __init__(self, groups: list[tuple[_File, int]]) -> None:
         self._groups = groups
         self.rows = sum(file.metadata.row_group(group).num_rows for file, group in groups)

@@ -58,7 +58,7 @@ def listing(folder: Place) -> tuple[list[Place], list[Place]]:
     """Return the parts in order, and then any Parquet files that no commit names."""
     entries, names = _names(folder), []
     if not (commits := _commit_count(entries)):
-        raise ValueError(f"{folder} is not a fastpca archive: it is a folder with no commit.")
+        raise ValueError(f"{folder} is not a fastpca archive: the directory has no commit.")
     # A listing may miss a commit that is made meanwhile, so they are read by number.
     for path in (folder / _COMMIT.format(number) for number in range(commits)):
         try:

@@ -25,7 +25,6 @@ from fastpca._engine import fitting, runtime
 from fastpca._engine.transform import Projection, prepared
 from fastpca._io import open_source
 from fastpca._io.base import Source
-from fastpca._io.directed import directed
 from fastpca._io.storage.archive_footer import MOST_MODEL_BYTES
 from fastpca._io.storage.model_file import Saved
 from fastpca._system.atomic import replacing
@@ -115,7 +114,6 @@ def compress_source(
     check_rereadable(source)
     check_file(source, path)
     budget, cosine = runtime.resources(options).budget, metric == "cosine"
-    source = directed(source, options.missing) if cosine else source
     fitted = UnitRows(source, missing=options.missing) if cosine else source
     fit = fitting.fit(fitted, options)
     report(fit)

@@ -711,6 +711,8 @@ class PCA(TransformerMixin, BaseEstimator):
         return object.__getattribute__(self, name)
 
     def __getstate__(self) -> dict[str, Any]:
+        if fitted := self._fitted_state:  # So that this and its copy go on alike, to the last bit.
+            self._fitted_state = fitted.settled()
         return pickles.pack(dict(super().__getstate__()))
 
     def __setstate__(self, state: dict[str, Any]) -> None:

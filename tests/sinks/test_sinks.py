@@ -11,7 +11,7 @@ import zarr
 
 from fastpca._io import open_source, select
 from fastpca._io.base import Labelled
-from fastpca._io.sinks import bands, check_output, write_blocks
+from fastpca._io.sinks import check_output, chunks, write_blocks
 from tests.sources.helpers import NAMES, X, labels, read
 
 SUFFIXES = [".npy", ".parquet", ".zarr", ".h5", ".csv", ".tsv"]
@@ -33,7 +33,7 @@ def contents(folder):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_round_trip(tmp_path, monkeypatch, suffix, dtype):
-    monkeypatch.setattr(bands, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
     values = np.asfortranarray(X.astype(dtype) / 3)
     values[[0, 50, -1]] = np.nan
     path = tmp_path / f"x{suffix}"
