@@ -33,14 +33,14 @@ class Trial(NamedTuple):
 
 
 @dataclass
-class _Tally:
+class _Tried:
     losses: Array
     """The terms of `Loss` for each codebook."""
     found: list[Best]
     """By the rows themselves, and then by each codebook. Tags say how close a row truly is."""
 
-    def then(self, later: "_Tally") -> "_Tally":
-        return _Tally(self.losses + later.losses, [*map(Best.then, self.found, later.found)])
+    def then(self, later: "_Tried") -> "_Tried":
+        return _Tried(self.losses + later.losses, [*map(Best.then, self.found, later.found)])
 
 
 def measure(
@@ -58,7 +58,7 @@ def measure(
         + len(queries) * (24 * terrain.piece_rows + len(books) * 8 * terrain.width),
         means=terrain.mean * terrain.unit,
     )
-    done = runner.reduce(partial(_try, books, tools, queries, errors), _Tally.then)
+    done = runner.reduce(partial(_try, books, tools, queries, errors), _Tried.then)
     recalls = [_recall(done.found[0], best) for best in done.found[1:]]
     return [
         Trial(book.size, Loss(*loss).share if errors else None, recall)
@@ -68,7 +68,7 @@ def measure(
 
 def _try(
     books: Sequence[Codebook], tools: Tools, wanted: Array, errors: bool, blocks: Blocks
-) -> _Tally:
+) -> _Tried:
     terrain, kernels = books[0].terrain, tools.kernels
     queries = Queries.of(wanted, terrain.metric, terrain.mean, terrain.unit)
     encoders, times = (
@@ -94,7 +94,7 @@ def _try(
                 for best, score, (codes, _) in zip(found[1:], scorers, coded, strict=True):
                     closeness, marks = score(codes, best.floors)
                     best.offer(closeness, marks & others, truly)
-    return _Tally(totals, found)
+    return _Tried(totals, found)
 
 
 def _entries(matrix: Array, rows: Array, columns: Array) -> Array:
