@@ -100,8 +100,8 @@ def eigenpairs(tiny):
     from fastpca._backends.cupy import eigen
     from fastpca._backends.cupy.algebra import CupyAlgebra
     from fastpca._backends.cupy.rates import gpu_rates
-    from fastpca._backends.threads import serial_blas
     from fastpca._core.description import Description
+    from fastpca._system.blas import serial_blas
 
     def compare(size):
         axis, count = np.random.default_rng(0).standard_normal(size), min(64, size // 8)

@@ -87,8 +87,8 @@ def rates_of(kernels: str, executor: str, threads: int) -> Rates:
     if kernels == "numba":
         from fastpca._backends.numba.processor import target
 
-        return Rates(threads, rounds=bool(target().quad_product or target().pair_product))
-    return Rates(threads, rounds=False)
+        return Rates(threads, *target().speeds)
+    return Rates(threads)
 
 
 def load_kernels(name: str) -> Kernels:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 from scipy import linalg, sparse
 
+from fastpca._backends.lapack import top_eigenpairs
 from fastpca._core.linalg import Memory
 from fastpca._core.moments import add_outer
 from fastpca._core.types import Array, Dense, Values
@@ -60,15 +61,7 @@ class Algebra(Memory):
 
         Residuals may reach `tolerance` times their eigenvalues. The matrix may be overwritten.
         """
-        size = len(matrix)
-        # Past a fifth of the spectrum, divide and conquer finds all of it sooner.
-        if size > 64 and count * 5 < size:
-            wanted = (size - count, size - 1)
-            values, vectors = linalg.eigh(matrix.T, subset_by_index=wanted, check_finite=False)
-            if len(values) == count:  # LAPACK can come up short on a tight cluster.
-                return values[::-1], vectors.T[::-1]
-        values, vectors = linalg.eigh(matrix.T, driver="evd", overwrite_a=True, check_finite=False)
-        return values[::-1][:count], vectors.T[::-1][:count]
+        return top_eigenpairs(matrix, count)
 
     def singular_pairs(self, matrix: Array) -> tuple[Array, Array]:
         """Return the singular values, descending, and the right singular vectors as rows."""

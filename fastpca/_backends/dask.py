@@ -10,9 +10,9 @@ from dask.base import get_scheduler
 from dask.callbacks import Callback
 
 from fastpca._backends.base import Executor, T, Task
-from fastpca._backends.threads import serial_blas
 from fastpca._io.base import Part
 from fastpca._io.objects.dask import DaskPart
+from fastpca._system.blas import serial_blas
 from fastpca._system.progress import Tick, silent
 
 _PART_BYTES = 1 << 27

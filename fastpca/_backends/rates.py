@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from fastpca._core.description import Description
 from fastpca._core.types import Products
 
-_FLOPS = {"fast": 350e9, "single": 150e9, "double": 75e9}
+_FLOPS = 150e9
+"""In float32, with AVX-512. float64 takes twice as long."""
+_ROUNDING = 50
+"""Rounding an entry to an integer takes as long as so many operations."""
+_FEWEST_VECTORS = 16
+"""Fewer leave registers idle, and take as long."""
 _READ_RATE = {"memory": 10e9, "disk": 1.5e9, "stream": 1.5e9, "dask": 1e9}
 
 
@@ -18,11 +23,23 @@ def block_size(count: int, oversamples: int) -> int:
     return -(-(count + oversamples) // 8) * 8
 
 
+def lanczos_block(count: int) -> int:
+    """The vectors in each product with a matrix that is held, to find `count` eigenpairs."""
+    return 8 * (1 + count // 40)
+
+
+def lanczos_steps(count: int) -> float:
+    return 12 + 3.2 * count / lanczos_block(count)
+
+
 @dataclass(frozen=True)
 class Rates:
     threads: int = 1
-    rounds: bool = True
-    """Whether the kernels multiply integers, without which "fast" gains nothing."""
+    speed: float = 1
+    """Of float products, as a share of AVX-512's."""
+    rounded_gain: float = 1
+    byte_gain: float = 0.5
+    """The rates of products of rounded floats and of exact bytes, as multiples of float32's."""
 
     negligible = 0.03
     """The time that is not worth saving by a less exact method."""
@@ -31,14 +48,20 @@ class Rates:
         return passes * rows * data.row_bytes / _READ_RATE[data.home] / self.threads
 
     def multiplying(self, operations: float, products: Products) -> float:
-        rounded = products != "fast" or self.rounds
-        return operations / _FLOPS[products if rounded else "single"] / self.threads
+        gain = {"double": 0.5, "fast": self.rounded_gain}.get(products, 1)
+        return operations / (_FLOPS * self.speed * gain * self.threads)
+
+    def _products(self, data: Description, length: int, size: int, products: Products) -> float:
+        """The products of `size` vectors with one another."""
+        if data.dtype.itemsize == 1 and data.density is None:
+            return self.multiplying(length * size**2 / self.byte_gain, "single")
+        rounding = self.multiplying(length * size * _ROUNDING * (products == "fast"), "single")
+        return self.multiplying(length * size**2, products) + rounding
 
     def scatter(self, data: Description, rows: int, products: Products) -> float:
         """The sum of the rows' outer products."""
         d, fill = data.width, data.density
-        is_bytes = data.dtype.itemsize == 1 and fill is None
-        work = self.multiplying(rows * d * d, "fast" if is_bytes else products)
+        work = self._products(data, rows, d, products)
         if fill is not None:
             pairs = rows * (fill * d) ** 2
             work = min(2 * work, pairs * (0.7e-9 if d <= 1000 else 2e-9) / self.threads)
@@ -47,11 +70,12 @@ class Rates:
     def gram(self, data: Description, rows: int, products: Products) -> float:
         """The matrix of the rows' inner products."""
         gathering = rows * data.width * (1e-9 if data.density else 3e-10)
-        return self.multiplying(rows**2 * data.width, products) + gathering + rows**2 * 12e-9
+        return self._products(data, data.width, rows, products) + gathering + rows**2 * 12e-9
 
     def normal_product(self, data: Description, rows: int, count: int, products: Products) -> float:
         """AᵀA times `count` vectors."""
         share = 1.15 if data.density is None else 6 * data.density
+        count = max(count, _FEWEST_VECTORS) if data.density is None else count
         return self.multiplying(4 * rows * data.width * count * share, products)
 
     def eigenpairs(self, size: int, count: int) -> float:
@@ -63,13 +87,15 @@ class Rates:
 
     def iterated(self, size: int, count: int) -> float:
         """Eigenpairs by iterating on the matrix."""
-        block = block_size(count, 10)
-        return 16 * (2 * size**2 * block / _FLOPS["double"] + self.krylov_step(size, block))
+        block, basis = lanczos_block(count), min(size, 3 * count + 80)
+        step = size * (size * (block + 8) + 5 * basis * block) * 4e-11 + 3e-4
+        return lanczos_steps(count) * step + 5 * self.direct(basis, basis)
 
-    def krylov_step(self, width: int, block: int) -> float:
+    def krylov_step(self, width: int, block: int, basis: int) -> float:
         """Besides the operator: orthogonalising, and the small eigenproblem."""
-        basis = min(width, 4 * block)
-        return 14 * width * basis * block / _FLOPS["double"] + self.direct(basis, basis) + 1e-3
+        basis = min(width, basis)
+        orthogonalising = 14 * width * basis * block / (_FLOPS * self.speed / 2)
+        return orthogonalising + self.direct(basis, basis) * min(1, 4 * block / basis) + 1e-3
 
     def left_to_cpu(self, side: int | None, own: str) -> str:
         """Say, for the plan, what another processor's kernels leave to the CPU.

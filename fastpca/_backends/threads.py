@@ -3,49 +3,15 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import Event, Lock
+from threading import Event
 from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 from fastpca._backends.base import Executor, T, Task
 from fastpca._core.types import Values
 from fastpca._io.base import Labelled, Part
-from fastpca._system.machine import cores
+from fastpca._system.blas import serial_blas
 from fastpca._system.progress import Tick
-
-_limiting = Lock()
-_unlimited: list[int] = []
-"""The count of threads from before `serial_blas`, while that is in force."""
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def thread_count() -> int:
-    """Use as many threads as BLAS may, so that OMP_NUM_THREADS and threadpoolctl rule us too."""
-    counts = _unlimited[:] or [library.num_threads or 1 for library in _blas().lib_controllers]
-    return min([cores(), *counts])
-
-
-@contextmanager
-def serial_blas(when: bool = True) -> Iterator[None]:
-    """Keep BLAS in its caller's thread. Its own threads would fight ours, even by idling."""
-    # The limit is process-wide: a second holder would restore the first one's 1 for good.
-    if not (when and _limiting.acquire(blocking=False)):
-        yield
-        return
-    try:
-        _unlimited.append(thread_count())
-        with _blas().limit(limits=1):
-            yield
-    finally:
-        _unlimited.clear()
-        _limiting.release()
 
 
 def prefetched(items: Iterator[T]) -> Iterator[T]:

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastpca._backends.threads import serial_blas
 from fastpca._core.types import Array
+from fastpca._system.blas import serial_blas
 
 HEIGHT = 256
 """The rows of a strip."""

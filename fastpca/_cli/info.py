@@ -19,8 +19,8 @@ def info(model: str | None, as_json: bool) -> None:
 
 def _describe_machine(as_json: bool) -> str:
     from fastpca._backends import backends
-    from fastpca._backends.threads import thread_count
     from fastpca._core.options import format_bytes
+    from fastpca._system.blas import thread_count
     from fastpca._system.machine import free_memory
 
     threads, memory = thread_count(), free_memory()

@@ -7,6 +7,8 @@ import numpy as np
 
 from fastpca._core.options import format_bytes
 
+_IN_PLACE = "memory", None, False, 0
+
 
 @dataclass(frozen=True)
 class Description:
@@ -41,6 +43,11 @@ class Description:
     @property
     def rereadable(self) -> bool:
         return self.home != "stream"
+
+    @property
+    def in_place(self) -> bool:
+        """Whether blocks are views of a dense array on the host."""
+        return (self.home, self.density, self.on_device, self.block_copies) == _IN_PLACE
 
     def downloads(self, passes: int) -> str:
         """Return what a plan's reason says of an input in a store."""

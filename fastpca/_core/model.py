@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from fastpca._core.columns import epsilon, varies_by_rounding
 from fastpca._core.description import Description
 from fastpca._core.linalg import completed, orthonormal
-from fastpca._core.options import is_count_or_fraction
+from fastpca._core.options import Options, is_count_or_fraction
 from fastpca._core.spectrum import Spectrum, count_for_fraction
 from fastpca._core.types import Array
 
@@ -52,7 +52,9 @@ class Model:
     """The sums of the squares and of the cubes of the ratios that are dropped, if known."""
 
     @classmethod
-    def of(cls, spectrum: Spectrum, data: Description, *, whiten: bool, double: bool) -> "Model":
+    def of(
+        cls, spectrum: Spectrum, data: Description, options: Options, tail: Array | None
+    ) -> "Model":
         columns, count, rank = spectrum.columns, len(spectrum.variances), spectrum.rank
         variances = np.where(np.arange(count) < rank, spectrum.variances, 0)
         vectors = spectrum.vectors[:rank]
@@ -72,7 +74,7 @@ class Model:
         # Not through BLAS, whose threads take longer to wake than this does, and then spin.
         negligible = np.einsum("ij,ij,j->i", components, components, rounding)
         in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
-        single = is_single(data.dtype) and in_range and not double
+        single = is_single(data.dtype) and in_range and options.precision != "double"
         return cls(
             mean=mean,
             scale=np.where(columns.variance > 0, columns.scale, 1),
@@ -83,11 +85,13 @@ class Model:
             rows=moments.rows,
             weight=moments.weight,
             centered=columns.centered,
-            whiten=bool(whiten),
+            whiten=bool(options.whiten),
             residuals=spectrum.residuals,
             names=data.names,
             image_shape=data.image_shape,
+            preprocess=options.preprocess,
             column_variances=columns.variance,
+            tail=tail,
         )
 
     @property

@@ -22,8 +22,9 @@ class Plan:
     reason : str
     kernels, executor : str
         What does the arithmetic, and what spreads it over `threads` or a cluster.
-    products : {"fast", "single", "double"}
-        The precision of the products. Long sums are always float64.
+    products : {"fast", "mended", "single", "double"}
+        The precision of the products. "mended" is as exact as "single", by bytes and a second
+        pass. Long sums are always float64.
     block_rows, panel_columns, basis_limit, step_limit : int
         How the work is cut up, and where iteration gives up.
 

@@ -17,6 +17,7 @@ from fastpca._engine.checkpoint import Checkpoint
 from fastpca._engine.reader import Blocks
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Part
+from fastpca._planner.placement import rereads_freely
 from fastpca._planner.precision import products_given
 from fastpca._system.places import Place
 
@@ -28,6 +29,13 @@ class CenteredMatrix:
         self.runner, self.options, self.checkpoint = runner, runner.options, checkpoint
         self.products, self.algebra = runner.backend.plan.products, runner.backend.algebra
         self.width, self.rows_read = runner.source.description.width, 0
+        plan, data = runner.backend.plan, runner.source.description
+        self.rereads_freely = rereads_freely(data, self.options, plan.backend)
+        self._measured: Columns | None = None
+
+    @property
+    def passes(self) -> int:
+        return self.runner.passes
 
     def moments(self, form: Form) -> Moments:
         runner, products = self.runner, self.products if form == "scatter" else "double"
@@ -42,11 +50,13 @@ class CenteredMatrix:
         return moments
 
     def measured(self, form: Form) -> Columns:
-        return Columns.of(self.moments(form), self.options, self.runner.source.description.dtype)
+        dtype = self.runner.source.description.dtype
+        self._measured = Columns.of(self.moments(form), self.options, dtype)
+        return self._measured
 
     @cached_property
     def columns(self) -> Columns:
-        columns = self.measured("variance")
+        columns = self._measured or self.measured("variance")
         self.products = products_given(self.products, columns, self.runner.source.description)
         return columns
 
@@ -94,7 +104,12 @@ class CenteredMatrix:
     def _shift(self) -> tuple[Array, Array]:
         """Split the centre into what kernels can subtract exactly, and the remainder."""
         columns = self.columns
-        shift = columns.center.astype(work_dtype(self.products))
+        data = self.runner.source.description
+        # A whole shift leaves bytes whole, for kernels that multiply them as integers.
+        whole = data.dtype.itemsize == 1 and self.products == "double"
+        shift = (np.rint(columns.center) if whole else columns.center).astype(
+            work_dtype(self.products)
+        )
         if not columns.centered:
             return shift, np.zeros(self.width)
         return shift, (columns.moments.origin - shift) + columns.moments.offset

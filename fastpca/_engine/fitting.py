@@ -8,7 +8,6 @@ import numpy as np
 
 from fastpca._backends.algebra import HOST
 from fastpca._backends.loader import Kept
-from fastpca._backends.threads import serial_blas
 from fastpca._core.columns import Columns
 from fastpca._core.description import Description
 from fastpca._core.errors import Overflow
@@ -21,15 +20,17 @@ from fastpca._core.spectrum import Spectrum
 from fastpca._core.types import Array
 from fastpca._engine import refilling, runtime
 from fastpca._engine.centered import CenteredMatrix
+from fastpca._engine.held import MOST_ENTRIES, HeldMatrix, can_hold
 from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
 from fastpca._io.sinks import check_output
-from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit
+from fastpca._planner.choose import ONE_PASS, plan_after, plan_fit, plan_usual_fit
 from fastpca._planner.precision import shortfall
 from fastpca._solvers import SOLVERS
 from fastpca._solvers.tail import tail_of
+from fastpca._system.blas import serial_blas
 from fastpca._system.places import Place, place
 
 
@@ -88,14 +89,14 @@ def _fit_resolving(
     kept: Kept | None = None,
 ) -> Fit:
     """Fit, and fit again more carefully for as long as the components are not resolved."""
-    resources = runtime.resources(options)
+    resources = runtime.resources(options, source.description)
     source = source.within(resources.budget)
     data = source.description
     weights = checked_weights(sample_weight, data.rows)
     if weights is not None and len(weights) and not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
     if checkpoint is None:
-        plan = plan_fit(data, options, resources)
+        plan = plan_usual_fit(data, options, resources)
         kept = Kept() if kept is None and plan.passes > 1 else kept
     else:
         _check_resumable(source, options, weights, checkpoint)
@@ -105,23 +106,36 @@ def _fit_resolving(
     while True:
         if checkpoint is not None:
             checkpoints.append(place(f"{checkpoint}.{passes}" if passes else checkpoint))
-        runner = Runner(source, plan, options, weights=weights, kept=kept)
-        matrix, spectrum = CenteredMatrix(runner, checkpoints[-1] if checkpoints else None), None
-        try:
-            with serial_blas(when=_blas_threads_hurt(plan, data)):
+        with serial_blas(when=_blas_threads_hurt(plan, data)):
+            matrix, spectrum = _matrix(source, plan, options, weights, kept, checkpoints), None
+            try:
                 spectrum = SOLVERS[plan.solver].solve(matrix, plan)
-        except Overflow:
-            if not plan_after(None, plan, data, options, resources):
-                raise
-        else:
-            plan = replace(plan, products=matrix.products)
-        passes += runner.passes
-        if not (better := plan_after(spectrum, plan, data, options, resources)):
-            break
+            except Overflow:
+                if not plan_after(None, plan, data, options, resources):
+                    raise
+            passes += matrix.passes
+            if spectrum and (plan.products, plan.passes) != (matrix.products, passes):
+                plan = replace(plan, products=matrix.products, passes=passes)
+            if not (better := plan_after(spectrum, plan, data, options, resources)):
+                assert spectrum is not None
+                done = _finish(spectrum, plan, data, options, matrix)
+                return done._replace(checkpoints=tuple(checkpoints))
         plan = better
-    assert spectrum is not None
-    done = _finish(spectrum, replace(plan, passes=passes), data, options, matrix)
-    return done._replace(checkpoints=tuple(checkpoints))
+
+
+def _matrix(
+    source: Source,
+    plan: Plan,
+    options: Options,
+    weights: Array | None,
+    kept: Kept | None,
+    checkpoints: list[Place],
+) -> CenteredMatrix | HeldMatrix:
+    holds = weights is None and can_hold(source, plan, options)
+    if holds and (held := HeldMatrix(source, options)).usable:
+        return held
+    runner = Runner(source, plan, options, weights=weights, kept=kept)
+    return CenteredMatrix(runner, checkpoints[-1] if checkpoints else None)
 
 
 def batch_runner(source: Source, options: Options, sample_weight: Weights) -> tuple[Runner, Plan]:
@@ -153,8 +167,9 @@ def fit_moments(moments: Moments, plan: Plan, data: Description, options: Option
         rows = max(moments.rows, int(moments.weight), 1)
         options = replace(options, n_components=min(options.count, rows))
     solver = next(solver for solver in SOLVERS.values() if solver.form == moments.form)
-    spectrum = solver.from_moments(Columns.of(moments, options, data.dtype), options, plan.products)
-    return _finish(spectrum, plan, data, options)
+    columns = Columns.of(moments, options, data.dtype)
+    with serial_blas(when=data.width <= 1024):
+        return _finish(solver.from_moments(columns, options, plan.products), plan, data, options)
 
 
 def takes_one_pass(svd_solver: str) -> bool:
@@ -177,7 +192,9 @@ def checked_weights(sample_weight: Weights, rows: int | None) -> Array | None:
 def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
     """On small matrices they save nothing, and then spin on the cores that the next pass needs."""
     side = data.rows if SOLVERS[plan.solver].by_columns else data.width
-    return plan.threads > 1 and data.rereadable and (side or 0) <= 1024
+    if plan.threads > 1:
+        return data.rereadable and (side or 0) <= 1024
+    return data.home == "memory" and (data.rows or 0) * data.width <= MOST_ENTRIES
 
 
 def _noted(plan: Plan, data: Description, options: Options) -> Plan:
@@ -204,16 +221,10 @@ def _finish(
     plan: Plan,
     data: Description,
     options: Options,
-    matrix: CenteredMatrix | None = None,
+    matrix: CenteredMatrix | HeldMatrix | None = None,
 ) -> Fit:
     warning = shortfall(spectrum, plan, data, options)
-    model = Model.of(spectrum, data, whiten=options.whiten, double=options.precision == "double")
-    with serial_blas(when=plan.threads > 1 and data.width <= 1024):
-        model = replace(
-            model,
-            preprocess=options.preprocess,
-            tail=tail_of(spectrum, matrix.algebra if matrix else HOST),
-        )
+    model = Model.of(spectrum, data, options, tail_of(spectrum, matrix.algebra if matrix else HOST))
     moments = spectrum.columns.moments
     rows_read = matrix.rows_read if matrix else moments.rows
     resumable = moments.form != "variance" and options.missing != "mean"

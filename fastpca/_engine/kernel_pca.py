@@ -164,13 +164,16 @@ class KernelJob:
         size = triangle.size
         with triangle.multiplier(plan.kernels, plan.threads) as times, np.errstate(all="ignore"):
             means = _finite(times(np.full((1, size), 1 / size))[0])
-            return means, narrow.narrow_pairs(
+            pairs = narrow.narrow_pairs(
                 lambda rows: _centred(times(_centred(rows))),
                 size,
                 self._count(size),
                 self._tolerance(data),
-                _noise(means),
+                noise=_noise(means),
             )
+        if pairs is None:
+            raise ValueError("The eigenvectors did not converge. Use eigen_solver='dense'.")
+        return means, pairs
 
     def _of_matrix(self, rows: Values, runner: Runner) -> tuple[Array, Pairs]:
         """Do the same with the whole matrix, on any algebra."""

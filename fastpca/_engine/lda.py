@@ -11,7 +11,6 @@ import numpy as np
 
 from fastpca._backends.base import Kernels, T
 from fastpca._backends.numpy import NumpyKernels
-from fastpca._backends.threads import serial_blas
 from fastpca._core.description import Description
 from fastpca._core.errors import Overflow
 from fastpca._core.model import is_single
@@ -27,6 +26,7 @@ from fastpca._io.base import Source
 from fastpca._planner.choose import planned_rows
 from fastpca._solvers import discriminant
 from fastpca._solvers.discriminant import Rule
+from fastpca._system.blas import serial_blas
 
 Need = Literal["pooled", "scatter", "root", "rows"]
 

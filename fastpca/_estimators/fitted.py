@@ -92,7 +92,7 @@ class Fitted:
                 f"{next(step for step in steps if step != steps[0])!r}. Use one for all."
             )
         moments, waiting = self._rows_with(other, settings)
-        rougher = max(self.plan, other.plan, key=lambda plan: NOISE[plan.products])
+        rougher = max(map(_of_moments, (self.plan, other.plan)), key=lambda x: NOISE[x.products])
         data = self.data
         if is_single(data.dtype) and not is_single(other.data.dtype):
             data = replace(data, dtype=other.data.dtype)
@@ -125,6 +125,11 @@ class Fitted:
             # Also an AttributeError, so that hasattr and a notebook's display survive it.
             raise NotFittedError(str(error)) from error
         return replace(self, model=_model(fit, self.settings))
+
+
+def _of_moments(plan: Plan) -> Plan:
+    """Mending reaches only the components that were asked for, and more rows may move them."""
+    return replace(plan, products="fast") if plan.products == "mended" else plan
 
 
 def _model(fit: fitting.Fit, settings: Settings) -> Model:

@@ -5,6 +5,7 @@ Those layers need a component. So they are given one, which is then dropped.
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastpca._engine.transform import Projection
 from fastpca._io.base import Source
 
 DEFAULTS = {field.name: field.default for field in fields(Options)}
+_PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
 class Settings(NamedTuple):
@@ -26,6 +28,18 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
+        if _PLAIN.issuperset(map(type, arguments.values())):
+            return cls._remembered(**arguments)
+        return cls._checked(**arguments)
+
+    @classmethod
+    @lru_cache(maxsize=32, typed=True)
+    def _remembered(cls, **arguments: Any) -> Self:
+        """Checking takes a tenth of a small fit's time."""
+        return cls._checked(**arguments)
+
+    @classmethod
+    def _checked(cls, **arguments: Any) -> Self:
         wanted = arguments["n_components"]
         nothing = isinstance(wanted, int | np.integer) and wanted is not False and int(wanted) == 0
         return cls(Options(**{**arguments, "n_components": 1 if nothing else wanted}), nothing)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from fastpca._io.base import Source
-from fastpca._io.options import ScanOptions
+from fastpca._io.options import NO_OPTIONS, ScanOptions
 from fastpca._io.recognise import open_object
 from fastpca._io.shards import select
 
@@ -12,12 +12,10 @@ __all__ = ["Source", "open_source", "scan", "select"]
 
 T = TypeVar("T", bound=str | float)
 
-_DEFAULTS = ScanOptions()
-
 
 def open_source(data: object) -> Source:
     """Return the source for anything that `PCA.fit` accepts."""
-    return open_object(data, _DEFAULTS)
+    return open_object(data, NO_OPTIONS)
 
 
 def scan(
@@ -114,7 +112,7 @@ def scan(
         raw=bool(raw),
         storage_options=storage_options or None,
     )
-    if isinstance(data, Source) and options != _DEFAULTS:
+    if isinstance(data, Source) and options != NO_OPTIONS:
         raise ValueError("This input is already open. Give all options in one call of scan.")
     return open_object(data, options, images=True)
 

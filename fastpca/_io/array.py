@@ -38,7 +38,10 @@ def check_dtype(dtype: np.dtype) -> None:
 
 def as_matrix(data: Values) -> Values:
     """Return host data as a 2-D real array or CSR array, without a copy where it is one."""
-    if sparse.issparse(data):
+    if type(data) is np.ndarray and data.dtype.isbuiltin == 1 and data.dtype.kind != "O":
+        check_shape(data.shape)
+        matrix = data
+    elif sparse.issparse(data):
         check_shape(data.shape)
         matrix = sparse.csr_array(data)
     else:

@@ -47,3 +47,6 @@ class ScanOptions:
             if name not in takes and getattr(self, name) != getattr(ScanOptions, name):
                 flag = "" if name == "storage_options" else f"--{name.replace('_', '-')} or "
                 raise InputError(f"{flag}{name}= is for {purpose}, not for {what}. Leave it out.")
+
+
+NO_OPTIONS = ScanOptions()

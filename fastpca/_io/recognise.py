@@ -16,7 +16,7 @@ from fastpca._io.finish import finished
 from fastpca._io.objects.memmap import MappedSource, mapping_of
 from fastpca._io.objects.stream import StreamSource
 from fastpca._io.opening import open_files
-from fastpca._io.options import ScanOptions
+from fastpca._io.options import NO_OPTIONS, ScanOptions
 from fastpca._io.shards import Shards
 from fastpca._system.places import is_place
 
@@ -50,6 +50,8 @@ COLUMNS = {"pandas.Series", "polars.Series", "pyarrow.Array", "pyarrow.ChunkedAr
 
 def open_object(data: Any, options: ScanOptions, *, images: bool = False) -> Source:
     """With `images`, an array of shape (n, h, w[, c]) is n rows."""
+    if type(data) is np.ndarray and data.ndim == 2 and options is NO_OPTIONS:
+        return open_array(data)
     if isinstance(data, Source):
         return data
     if is_place(data):

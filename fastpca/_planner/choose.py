@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from fastpca._backends.rates import Rates, block_size
@@ -14,11 +15,18 @@ from fastpca._core.spectrum import Spectrum, check_count
 from fastpca._core.types import Products
 from fastpca._planner import precision
 from fastpca._planner.layout import Layout, fit_layout, for_gpu, map_layout
-from fastpca._planner.placement import Resources, choose_backend
+from fastpca._planner.placement import (
+    NUMBA_BYTES,
+    Resources,
+    choose_backend,
+    named_backend,
+    rereads_freely,
+)
 from fastpca._solvers import SOLVERS
 from fastpca._solvers.base import FIRST_GUESS, Job, Solver
 
 _STEP_LIMIT = 300
+_REMEMBERED_ENTRIES = 1e7
 
 ROUTINE = tuple(solver for solver in SOLVERS.values() if solver.routine)
 ONE_PASS = tuple(solver for solver in ROUTINE if solver.form)
@@ -41,17 +49,23 @@ def plan_fit(
 ) -> Plan:
     """Plan a fit. "auto" chooses `among` these solvers; `products` overrides the precision."""
     job, solvers = _job(data, options), _usable(data, options, among)
-    choice = _choose(solvers, job, options, resources, Rates(resources.threads), products)
+    plain = resources.rates("numpy", "threads", resources.threads)
+    choice = _choose(solvers, job, options, resources, plain, products)
     work = job.rows * data.width * min(job.rows, data.width)
     spare = resources.budget - choice.layout.peak_bytes
     place = choose_backend(data, options, resources, job.rows, work, spare)
     rates = resources.rates(place.kernels, place.executor, resources.threads)
-    if place.kernels == "cupy":  # Its costs are unlike a CPU's.
-        choice = _choose(solvers, job, options, resources, rates, products)
+    if place.backend != "numpy":  # Each has costs of its own.
+        job = replace(job, rereads_freely=rereads_freely(data, options, place.backend))
+        compiler = NUMBA_BYTES * (place.kernels == "numba" and spare >= NUMBA_BYTES)
+        rest = resources._replace(budget=resources.budget - compiler)
+        choice = _choose(solvers, job, options, rest, rates, products)
+    if place.kernels == "cupy":
         choice = choice._replace(layout=for_gpu(choice.layout, data, job.rows, resources.budget))
     solver, layout, reason, step_limit = choice
     why = place.reason + rates.left_to_cpu(solver.side(job), solver.on_cpu)
-    passes = solver.passes(job) + (options.missing == "mean")
+    products = products or precision.fit_products(solver, job, options, rates)
+    passes = solver.passes(job) + (options.missing == "mean") + (products == "mended")
     return Plan(
         backend=place.backend,
         solver=solver.name,
@@ -60,13 +74,24 @@ def plan_fit(
         reason=f"{solver.name}, as {reason}; {place.backend}, as {why}{data.downloads(passes)}",
         kernels=place.kernels,
         executor=place.executor,
-        products=products or precision.fit_products(solver, job, options, rates),
+        products=products,
         threads=layout.threads,
         block_rows=layout.block_rows,
         panel_columns=layout.panel_columns,
         basis_limit=layout.basis + (resources.budget - layout.peak_bytes) // (48 * data.width),
         step_limit=step_limit,
     )
+
+
+def plan_usual_fit(data: Description, options: Options, resources: Resources) -> Plan:
+    """The same, remembered for fits so small that planning would be much of their time."""
+    small = data.home == "memory" and (data.rows or 0) * data.width < _REMEMBERED_ENTRIES
+    if small and options.backend == "auto" and not (data.on_device or named_backend()):
+        return _remembered(data, options, resources)
+    return plan_fit(data, options, resources)
+
+
+_remembered = lru_cache(maxsize=32)(plan_fit)
 
 
 def plan_after(
@@ -82,7 +107,9 @@ def plan_after(
             replace(plan, products="double") if products != "double" and data.rereadable else None
         )
     cause = "left the smallest variances unresolved"
-    if spectrum.shortfall and automatic:
+    if spectrum.shortfall and products == "mended":
+        among, products, cause = [SOLVERS[plan.solver]], "single", "left too much rounding"
+    elif spectrum.shortfall and automatic:
         among, cause = [solver for solver in ROUTINE if not solver.iterative], "did not converge"
     elif not (data.rereadable and precision.unresolved(spectrum, plan).any()):
         return None
@@ -136,7 +163,7 @@ def _job(data: Description, options: Options) -> Job:
     rows = planned_rows(data)
     guess = FIRST_GUESS if options.fraction else min(rows, data.width)
     block = min(data.width, block_size(options.count or guess, options.n_oversamples))
-    return Job(data, rows, options.count, block)
+    return Job(data, rows, options.count, block, rereads_freely(data, options, "numpy"))
 
 
 def _usable(data: Description, options: Options, among: Sequence[Solver]) -> list[Solver]:

@@ -11,7 +11,10 @@ from fastpca._core.description import Description
 from fastpca._core.errors import BackendError
 from fastpca._core.options import Options
 
-_NUMBA_BYTES = 256 << 20
+_NUMBA_ENTRIES = 4e6
+"""Fewer are done sooner than Numba is imported."""
+
+NUMBA_BYTES = 256 << 20
 """What importing Numba and compiling a kernel add to the process."""
 
 _CUDA_BYTES = 1 << 30
@@ -23,7 +26,7 @@ _GPU_WORK_PER_THREAD = 2e11
 _GPU_WIDTH = 256
 """A CPU multiplies shorter rows about as fast as they can be sent."""
 _GPU_DENSITY = 0.01
-"""The GPU multiplies sparse blocks as dense ones."""
+"""Emptier rows are multiplied on a CPU in about the time that they take to send."""
 
 
 class Resources(NamedTuple):
@@ -42,11 +45,19 @@ class Placement(NamedTuple):
     reason: str
 
 
+def rereads_freely(data: Description, options: Options, backend: str) -> bool:
+    return data.in_place and options.missing == "error" and backend in ("numpy", "numba")
+
+
+def named_backend() -> str | None:
+    return os.environ.get("FASTPCA_BACKEND")
+
+
 def choose_backend(
     data: Description, options: Options, resources: Resources, rows: int, work: float, spare: int
 ) -> Placement:
     wanted, why = options.backend, "it was asked for"
-    if wanted == "auto" and (wanted := os.environ.get("FASTPCA_BACKEND") or "auto") != "auto":
+    if wanted == "auto" and (wanted := named_backend() or "auto") != "auto":
         why = "FASTPCA_BACKEND names it"
         if wanted not in CHOICES["backend"]:
             raise ValueError(
@@ -67,9 +78,9 @@ def choose_backend(
         return Placement("cupy", "cupy", executor, "the job is large enough to send to the GPU")
 
     entries = rows * data.width * (1 if data.density is None else 4 * data.density)
-    if entries < 4e6 and work < 2e9:
+    if entries < _NUMBA_ENTRIES and work < 2e9:
         kernels, because = "numpy", "the job is too small to compile for"
-    elif spare < _NUMBA_BYTES:
+    elif spare < NUMBA_BYTES:
         kernels, because = "numpy", "Numba's compiler would not fit in the memory limit"
     elif not resources.status("numba"):
         kernels, because = "numpy", "Numba cannot be used"

@@ -14,7 +14,7 @@ from fastpca._solvers import SOLVERS
 from fastpca._solvers.base import Job, Solver
 
 # How far above its noise a variance must stand to count as resolved. Iteration promises more.
-_MARGIN = {"fast": 1e3, "single": 1e3, "double": 1e5}
+_MARGIN = {"fast": 1e3, "mended": 1e3, "single": 1e3, "double": 1e5}
 _ITERATIVE_MARGIN = 1e5
 _ROUNDED_ROWS = 250_000
 """Rounding to integers averages out over the rows. With fewer than these, it leaves more noise."""

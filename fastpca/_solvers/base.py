@@ -25,6 +25,7 @@ class Operator(Protocol):
     width: int
     products: Products
     algebra: Algebra
+    rereads_freely: bool
 
     @property
     def columns(self) -> Columns:
@@ -53,6 +54,8 @@ class Job:
     """None when all the components are asked for, or all are needed to choose among them."""
     block: int
     """The vectors that iteration would carry."""
+    rereads_freely: bool = False
+    """Whether a pass costs no more than its arithmetic."""
 
     @property
     def kept(self) -> int:

@@ -7,29 +7,41 @@ from fastpca._backends.rates import Rates
 from fastpca._core.columns import Columns
 from fastpca._core.model import is_single
 from fastpca._core.options import Options
-from fastpca._core.spectrum import Spectrum
-from fastpca._core.types import Products
-from fastpca._solvers.base import Footprint, Job, Solver
-from fastpca._solvers.symmetric import spectrum_of
+from fastpca._core.plan import Plan
+from fastpca._core.spectrum import Spectrum, known_count
+from fastpca._core.types import Dense, Products
+from fastpca._solvers import mending
+from fastpca._solvers.base import Footprint, Job, Operator, Solver
+from fastpca._solvers.symmetric import noise_of, spectrum_of
+
+_USUAL_MENDS = 1.2
+_UNBOUNDED = "The rounding of the products could not be mended. Use svd_solver='covariance_eigh'."
 
 
 class Covariance(Solver):
     name, reason = "covariance_eigh", "a {d} x {d} covariance matrix is exact and takes one pass"
     form = "scatter"
 
+    def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
+        if plan.products != "mended":
+            return super().solve(matrix, plan)
+        columns, options = matrix.measured("scatter"), matrix.options
+        covariance = _covariance(columns, options, HOST)
+        count = known_count(columns, options) or matrix.width
+        found = mending.mend(covariance, matrix.covariance_times, count)
+        spread = columns.moments.spread  # It may yet take more rows.
+        spread += (found.left * (columns.scale * columns.divisor)).T @ (found.right * columns.scale)
+        values = np.maximum(found.values, 0)
+        noise = noise_of(values, found.vectors, covariance.diagonal(), "mended")
+        shortfall = None if found.bounded else _UNBOUNDED
+        return Spectrum(columns, values, found.vectors, noise, shortfall=shortfall)
+
     def from_moments(
         self, columns: Columns, options: Options, products: Products, algebra: Algebra = HOST
     ) -> Spectrum:
-        moments, algebra = columns.moments, algebra.for_square(len(columns.scale))
+        algebra = algebra.for_square(len(columns.scale))
         with algebra.active():
-            covariance = algebra.place(moments.spread) / columns.divisor
-            if not options.center:
-                root = moments.mean * np.sqrt(moments.weight / columns.divisor)
-                algebra.add_outer(covariance, root, root)
-            if options.scale is not None:
-                scale = algebra.place(columns.scale)
-                covariance /= scale
-                covariance /= scale[:, None]
+            covariance = _covariance(columns, options, algebra)
             return spectrum_of(covariance, algebra, columns, options, products)
 
     def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
@@ -38,13 +50,22 @@ class Covariance(Solver):
             return ("double",)
         # Rounding to integers pays only for wide rows, and averages out only over many of them.
         rounds = data.width >= 128 and (data.rows or data.rows_hint) >= 16384
+        exact: tuple[Products, ...] = ("double", "single") if is_single(data.dtype) else ("double",)
         if options.precision == "fast" and data.dtype.itemsize > 1 and rounds:
             return "double", "single", "fast"
-        return ("double", "single") if is_single(data.dtype) else ("double",)
+        # A solver that is asked for by name reads the data once.
+        free = options.svd_solver == "auto" and job.rereads_freely
+        mends = free and rounds and is_single(data.dtype) and 8 * job.kept < data.width
+        return (*exact, "mended") if mends else exact
 
     def seconds(self, job: Job, rates: Rates, products: Products) -> float:
         eigenpairs = rates.eigenpairs(job.data.width, job.kept)
-        return rates.scatter(job.data, job.rows, products) + eigenpairs
+        if products != "mended":
+            return rates.scatter(job.data, job.rows, products) + eigenpairs
+        vectors = mending.mended_vectors(job.kept)
+        again = rates.normal_product(job.data, job.rows, vectors, "single") + eigenpairs
+        again += rates.reading(job.data, job.rows, 1)
+        return rates.scatter(job.data, job.rows, "fast") + eigenpairs + _USUAL_MENDS * again
 
     def footprint(self, job: Job, height: int, basis: int) -> Footprint:
         square, most = 8 * job.data.width**2, 5 * job.kept >= job.data.width
@@ -55,3 +76,16 @@ class Covariance(Solver):
 
     def side(self, job: Job) -> int:
         return job.data.width
+
+
+def _covariance(columns: Columns, options: Options, algebra: Algebra) -> Dense:
+    moments = columns.moments
+    covariance = algebra.place(moments.spread) / columns.divisor
+    if not options.center:
+        root = moments.mean * np.sqrt(moments.weight / columns.divisor)
+        algebra.add_outer(covariance, root, root)
+    if options.scale is not None:
+        scale = algebra.place(columns.scale)
+        covariance /= scale
+        covariance /= scale[:, None]
+    return covariance

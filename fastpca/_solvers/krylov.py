@@ -1,6 +1,7 @@
 """Block Lanczos with thick restarts, for any symmetric operator."""
 
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,20 @@ class Ritz(NamedTuple):
     coordinates: Array
     basis: Dense
     algebra: Algebra
+    steps: int
 
     def vectors(self, count: int) -> Array:
         return self.algebra.fetch(self.algebra.place(self.coordinates[:count]) @ self.basis)
+
+
+class Pace(NamedTuple):
+    """The steps before the first Ritz pairs, and between later ones. A restart also finds them."""
+
+    first: int = 1
+    then: int = 1
+
+
+_EVERY_STEP = Pace()
 
 
 def iterate(
@@ -31,17 +43,17 @@ def iterate(
     capacity: int,
     rng: np.random.Generator,
     algebra: Algebra,
-    silent_steps: int = 0,
+    pace: Pace = _EVERY_STEP,
 ) -> Iterator[Ritz]:
-    """Apply the operator to one block of rows at a time, and yield the Ritz pairs after each.
+    """Apply the operator to one block of rows at a time, and yield the Ritz pairs.
 
     The basis holds at most `capacity` rows: three blocks or more, or else the whole space. The
     iteration ends only if it spans that space. A result is valid until the next is asked for.
     """
     block, width = orthonormal(start, algebra), start.shape[1]
     basis, projected = algebra.empty(capacity, width), np.zeros((capacity, capacity))
-    size, largest = 0, 0.0
-    while True:
+    size, largest, due = 0, 0.0, pace.first
+    for steps in count(1):
         newest = slice(size, size := size + len(block))
         basis[newest] = block
         image = apply(block)
@@ -53,8 +65,8 @@ def iterate(
         step = min(len(start), width - size)
         is_full = size + step > capacity
 
-        silent_steps -= 1
-        if silent_steps < 0 or is_full or not step:
+        if steps >= due or is_full or not step:
+            due = steps + pace.then
             lower, solver = np.tril(projected[:size, :size]), algebra.for_square(size)
             values, coordinates = solver.eigenpairs(
                 solver.place(lower + np.tril(lower, -1).T), size
@@ -64,7 +76,7 @@ def iterate(
             last = coordinates[:, newest]
             squares = np.einsum("ij,ij->i", last @ leftover, last)
             residuals = np.sqrt(np.maximum(squares, 0)) if step else np.zeros(size)
-            yield Ritz(values, residuals, coordinates, basis[:size], algebra)
+            yield Ritz(values, residuals, coordinates, basis[:size], algebra, steps)
         if not step:
             return
 
@@ -81,6 +93,17 @@ def iterate(
             basis[:kept] = algebra.place(coordinates[:kept]) @ basis[:size]
             projected[:kept, :kept] = np.diag(values[:kept])
             size = kept
+
+
+def may_hide_copies(values: Array, block: int, room: Array) -> bool:
+    """A block finds an eigenvalue no more often than it has rows, so it may have missed some.
+
+    Values count as one if they are within `room`, and as zero if they are under it.
+    """
+    if block >= len(values):
+        return False
+    spreads = values[: 1 - block] - values[block - 1 :]
+    return bool(((spreads <= room[: 1 - block]) & (values > room)[: 1 - block]).any())
 
 
 def _independent(overlaps: Array, floor: float) -> bool:

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from fastpca._backends.rates import Rates, block_size
-from fastpca._backends.threads import serial_blas
 from fastpca._core.columns import Columns
 from fastpca._core.errors import MemoryLimitError
 from fastpca._core.model import is_single
@@ -15,10 +14,10 @@ from fastpca._core.spectrum import NOISE, Spectrum, count_for_fraction, known_co
 from fastpca._core.types import Array, Products
 from fastpca._solvers import krylov
 from fastpca._solvers.base import FIRST_GUESS, Footprint, Job, Operator, Solver
+from fastpca._system.blas import serial_blas
 
 _TOLERANCE = 1e-5
 _STEPS = 6
-"""The iterations that a typical spectrum takes."""
 
 
 class Randomized(Solver):
@@ -32,7 +31,7 @@ class Randomized(Solver):
             return _iterate(matrix, columns, plan)
 
     def passes(self, job: Job) -> int:
-        return 1 + _STEPS
+        return 1 + _steps(job)
 
     def precisions(self, job: Job, options: Options) -> tuple[Products, ...]:
         # Five digits are asked for, which float32 gives for short integers too.
@@ -40,8 +39,9 @@ class Randomized(Solver):
         return ("double", "single") if narrow else ("double",)
 
     def seconds(self, job: Job, rates: Rates, products: Products) -> float:
-        product = rates.normal_product(job.data, job.rows, job.block, products)
-        return _STEPS * (product + rates.krylov_step(job.data.width, job.block))
+        vectors = _vectors(job)
+        product = rates.normal_product(job.data, job.rows, vectors, products)
+        return _steps(job) * (product + rates.krylov_step(job.data.width, vectors, 4 * job.block))
 
     def footprint(self, job: Job, height: int, basis: int) -> Footprint:
         return basis_footprint(job, job.block, height, basis)
@@ -59,6 +59,20 @@ def basis_footprint(job: Job, block: int, height: int, basis: int) -> Footprint:
     return Footprint(8 * block * (3 * d + 2 * height), result=8 * d * job.block, shared=shared)
 
 
+def _narrow(count: int, block: int) -> int:
+    """The vectors for each pass, if passes are free. Fewer take more passes, but less work."""
+    return min(block, 16 * (1 + count // 80))
+
+
+def _vectors(job: Job) -> int:
+    return _narrow(job.count, job.block) if job.count and job.rereads_freely else job.block
+
+
+def _steps(job: Job) -> int:
+    """The iterations that a typical spectrum takes."""
+    return _STEPS if _vectors(job) == job.block else round(4 + 2.7 * job.kept / _vectors(job))
+
+
 def _basis_size(block: int, width: int) -> int:
     """The rows that a Krylov basis holds before it restarts, if memory allows."""
     return min(width, max(4 * block, min(12 * block, 512)))
@@ -72,16 +86,18 @@ def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
     tolerance, fixed = options.tol or _TOLERANCE, options.iterated_power != "auto"
     limit = int(options.iterated_power) + 1 if fixed else plan.step_limit
     found, steps = np.zeros((0, matrix.width)), 0
+    narrows = matrix.rereads_freely and options.count is not None and not fixed
     while True:
         block = min(block_size(room, options.n_oversamples), matrix.width)
         capacity = _capacity(block, matrix.width, plan)
-        start = algebra.noise(rng, block, matrix.width)
+        vectors = _narrow(room, block) if narrows else block
+        start = algebra.noise(rng, vectors, matrix.width)
         if len(found):
             start[: len(found)] = algebra.place(found)
-        steps = 0 if fixed else steps
-        for ritz in krylov.iterate(apply, start, capacity, rng, algebra):
-            steps += 1
-            count = room
+        before = 0 if fixed else steps
+        pace = krylov.Pace(first=1 if vectors == block else -(-max(block, 2 * room) // vectors))
+        for ritz in krylov.iterate(apply, start, capacity, rng, algebra, pace):
+            steps, count = before + ritz.steps, room
             if options.fraction is not None:
                 count = min(count_for_fraction(ritz.values, total, options.fraction), most)
             noise = NOISE[matrix.products] * ritz.values[0]
@@ -91,9 +107,13 @@ def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
             # A block that proves too small need not converge before it is widened.
             if steps >= limit or (not fixed and error <= (tolerance if count <= room else 1e-2)):
                 break
-        if count <= room or (steps >= limit and not fixed):
+        if krylov.may_hide_copies(top := ritz.values[:room], vectors, 1e-3 * top + 1e3 * noise):
+            narrows, limit = False, limit + steps
+        elif count <= room or (steps >= limit and not fixed):
             break
-        found, room = ritz.vectors(block), min(max(2 * room, min(count, 4 * room)), most)
+        else:
+            room = min(max(2 * room, min(count, 4 * room)), most)
+        found = ritz.vectors(block if vectors == block else vectors)
 
     shortfall = None
     if count > room or (error > tolerance and not fixed):

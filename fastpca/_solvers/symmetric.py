@@ -1,16 +1,18 @@
 """The leading eigenpairs of a covariance or Gram matrix that is held in memory."""
 
-from itertools import islice
-
 import numpy as np
 
-from fastpca._backends.algebra import HOST, Algebra
-from fastpca._backends.rates import Rates, block_size
+from fastpca._backends.algebra import Algebra
+from fastpca._backends.lapack import WHOLE_SIZE
+from fastpca._backends.rates import Rates, lanczos_block, lanczos_steps
 from fastpca._core.columns import Columns
 from fastpca._core.options import Options
 from fastpca._core.spectrum import NOISE, Spectrum, choose_count, known_count
 from fastpca._core.types import Array, Dense, Products
-from fastpca._solvers import krylov
+from fastpca._solvers.narrow import narrow_pairs
+from fastpca._system.blas import serial_blas, threaded_blas
+
+_LEAST_ITERATED, _LEAST_THREADED = 256, 1024
 
 
 def spectrum_of(
@@ -20,35 +22,41 @@ def spectrum_of(
     size, diagonal = len(matrix), algebra.fetch(matrix.diagonal()).copy()
     count = min(size, known_count(columns, options) or size)
     tolerance = 1e-11 if products == "double" else 1e-7
-    values, vectors = leading_pairs(matrix, algebra, count, tolerance)
-    count = choose_count(values, columns, options)
-    values, vectors = np.maximum(values[:count], 0), vectors[:count]
-    # Products round in proportion to their own columns; the eigensolver, to the largest variance.
-    noise = NOISE[products] * np.einsum("ij,ij,j->i", vectors, vectors, diagonal)
-    noise += NOISE["double"] * values[0]
+    found, vectors = leading_pairs(matrix, algebra, count if size > WHOLE_SIZE else size, tolerance)
+    count, found = choose_count(found[:count], columns, options), np.maximum(found, 0)
+    values, vectors = found[:count], vectors[:count]
+    noise = noise_of(values, vectors, diagonal, products)
     if count > len(values):
         values, noise = (np.pad(each, (0, count - len(each))) for each in (values, noise))
-    return Spectrum(columns, values, vectors, noise)
+    dropped = found[count:] if len(found) == size else None
+    return Spectrum(columns, values, vectors, noise, dropped=dropped)
+
+
+def noise_of(values: Array, vectors: Array, diagonal: Array, products: Products) -> Array:
+    """Products round in proportion to their own columns; the eigensolver, to the largest value."""
+    return NOISE[products] * (vectors * vectors @ diagonal) + NOISE["double"] * values[0]
 
 
 def leading_pairs(
     matrix: Dense, algebra: Algebra, count: int, tolerance: float
 ) -> tuple[Array, Array]:
     """Return the largest eigenvalues and their vectors, as rows, in the quickest way."""
-    size, rates = len(matrix), Rates()
-    iterates = not algebra.truncates and rates.iterated(size, count) < rates.direct(size, count)
+    iterates = not algebra.truncates and len(matrix) >= _LEAST_ITERATED
     found = _iterated(matrix, count, tolerance) if iterates else None
     return found or algebra.eigenpairs(matrix, count, tolerance)
 
 
 def _iterated(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
     """Find a few eigenpairs in O(kd²), or give up once a full solve would have been as quick."""
-    size, block = len(matrix), block_size(count, 10)
-    rng = np.random.default_rng(0)
-    start, capacity = rng.standard_normal((block, size)), min(size, max(8 * block, 320))
-    steps = krylov.iterate(lambda rows: rows @ matrix, start, capacity, rng, HOST, silent_steps=5)
-    for ritz in islice(steps, size // block):
-        values = ritz.values[:count]
-        if (ritz.residuals[:count] <= tolerance * values + 1e-14 * values[0]).all():
-            return values, ritz.vectors(count)
-    return None
+    size, rates = len(matrix), Rates()
+    if (patience := rates.direct(size, count) / rates.iterated(size, count)) < 1:
+        return None
+
+    def times(rows: Array) -> Array:
+        with threaded_blas(when=size >= _LEAST_THREADED):
+            return rows @ matrix
+
+    block = lanczos_block(count)
+    most = int(1.5 * patience * lanczos_steps(count))
+    with serial_blas():
+        return narrow_pairs(times, size, count, tolerance, block=block, most_steps=most)

@@ -1,5 +1,7 @@
 """The shape of the variances that a model leaves out, which sets the limit on a row's residual."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fastpca._backends.algebra import Algebra
@@ -19,13 +21,11 @@ def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
     moments, width = columns.moments, len(columns.scale)
     if len(kept) >= columns.rank_bound or len(kept) < len(spectrum.variances):
         return np.zeros(2)
+    if spectrum.dropped is not None:
+        shares = spectrum.dropped / columns.variance.sum()
+        return np.array([shares @ shares, shares * shares @ shares])
     if moments.form == "variance":
         return None
-    if width <= _PROBES:
-        probes = np.eye(width)
-    else:
-        count = _PROBES if width <= _WIDE else _WIDE_PROBES
-        probes = np.random.default_rng(0).choice([-1, 1], (count, width)) / np.sqrt(count)
     factors = 1 / (columns.scale * np.sqrt(columns.variance.sum() * columns.divisor))
 
     def shares_times(rows: Dense) -> Dense:
@@ -38,8 +38,16 @@ def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
 
     algebra = algebra.for_square(width)
     with algebra.active():
-        arrays = probes, kept, factors, moments.spread, moments.mean[None]
+        arrays = _probes(width), kept, factors, moments.spread, moments.mean[None]
         probes, kept, factors, spread, mean = map(algebra.place, arrays)
         once = shares_times(probes)
         products = once * once, once * shares_times(once)
         return np.array([float(each.sum()) for each in products])
+
+
+@lru_cache(maxsize=4)
+def _probes(width: int) -> Array:
+    if width <= _PROBES:
+        return np.eye(width)
+    count = _PROBES if width <= _WIDE else _WIDE_PROBES
+    return np.random.default_rng(0).choice([-1, 1], (count, width)) / np.sqrt(count)

@@ -1,6 +1,5 @@
 """What this machine has to spare."""
 
-import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -34,10 +33,10 @@ def free_memory() -> int:
         import psutil
 
         return int(psutil.virtual_memory().available)
-    free = 1024 * _fields(Path("/proc/meminfo")).get("MemAvailable", 0)
+    free = 1024 * _field(_text(Path("/proc/meminfo")), "MemAvailable:")
     for limit, group in _container_limits():
-        use = _fields(group / "memory.stat")
-        used = max(sum(use.get(name, 0) for name in names) for names in _MEMORY_IN_USE)
+        use = _text(group / "memory.stat")
+        used = max(sum(_field(use, name) for name in names) for names in _MEMORY_IN_USE)
         free = min(free, limit - used)
     return max(free, 0)
 
@@ -66,8 +65,9 @@ def _numbers(group: Path, *files: str) -> list[int]:
     return [int(word) for file in files for word in _text(group / file).split() if word.isdigit()]
 
 
-def _fields(file: Path) -> dict[str, int]:
-    return {name: int(size) for name, size in re.findall(r"(?m)^(\w+):? +(\d+)", _text(file))}
+def _field(text: str, name: str) -> int:
+    rest = f"\n{text}".partition(f"\n{name} ")[2]
+    return int(rest.split(maxsplit=1)[0]) if rest else 0
 
 
 def _text(file: Path) -> str:

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from scipy.spatial import KDTree
 
-from fastpca._backends.threads import thread_count
 from fastpca._core.types import Array
+from fastpca._system.blas import thread_count
 
 _BATCH_ENTRIES = 1 << 19
 _TASK_QUERIES = 2048

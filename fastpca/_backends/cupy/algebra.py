@@ -22,10 +22,10 @@ from fastpca._backends.cupy.rates import EIGH_SIZES, gpu_rates
 from fastpca._backends.cupy.sparse import densified
 from fastpca._backends.cupy.squares import add_products
 from fastpca._backends.cupy.sums import widen
-from fastpca._backends.threads import serial_blas
 from fastpca._core.description import Description
 from fastpca._core.types import Array, Dense, Values
 from fastpca._io.objects.device import DeviceCsr
+from fastpca._system.blas import serial_blas
 
 
 class CupyAlgebra(Algebra):

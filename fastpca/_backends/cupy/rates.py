@@ -1,4 +1,7 @@
-"""How long each kind of work takes on a GPU, from what `python -m benchmarks.gpu` measures."""
+"""How long each kind of work takes on a GPU.
+
+These are estimates from published peak rates. `python -m benchmarks.gpu` measures the real ones.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ SPARSE_FILL = 0.02
 EIGH_SIZES = range(128, 16_385)
 """Smaller matrices are solved sooner on the host, and cuSOLVER fails on much larger ones."""
 
-# Of an H100. Other cards are scaled by their multiprocessors.
+# For an H100. Other cards are scaled by their multiprocessors.
 _PROCESSORS = 132
 _FLOPS, _INTEGER_OPERATIONS, _BANDWIDTH, _ATOMICS = 50e12, 1100e12, 2.5e12, 2e11
 _UPLOAD_RATE = {"memory": 40e9, "disk": 2e9, "stream": 2e9, "dask": 2e9}
@@ -74,10 +77,10 @@ class GpuRates(Rates):
         product = max(2.5e-5, self.multiplying(2 * size**2 * block, "double"))
         return degree * product + rounds * (3e-4 + 2 * block**3 * 1e-10)
 
-    def krylov_step(self, width: int, block: int) -> float:
+    def krylov_step(self, width: int, block: int, basis: int) -> float:
         if not self.is_here:
-            return Rates().krylov_step(width, block)
-        basis = min(width, 4 * block)
+            return Rates().krylov_step(width, block, basis)
+        basis = min(width, basis)
         return (
             self.multiplying(14 * width * basis * block, "double")
             + self.direct(basis, basis)

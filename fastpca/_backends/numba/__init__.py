@@ -1,7 +1,8 @@
 """The tuned CPU kernels: register-tiled vector code, compiled by Numba for this processor."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from scipy import sparse
 from fastpca._backends.base import Block, Panel, Projector, work_dtype
 from fastpca._backends.fold import Fold, dense
 from fastpca._backends.numba.csr import SparseMultiplier
-from fastpca._backends.numba.folds import ByteFold, FloatFold, RoundedFold
+from fastpca._backends.numba.folds import ByteFold, ByteGram, FloatFold, RoundedFold
 from fastpca._backends.numba.products import DenseProjector, NormalProduct, padded_vector
 from fastpca._backends.numba.strips import aligned_zeros, padded
 from fastpca._backends.numpy import NumpyKernels
 from fastpca._core.model import Affine
 from fastpca._core.moments import Form
-from fastpca._core.types import Array, Products, Values
+from fastpca._core.types import Array, DType, Products, Values
 
 
 class NumbaKernels(NumpyKernels):
@@ -25,7 +26,7 @@ class NumbaKernels(NumpyKernels):
         if form == "scatter" and not sparse.issparse(values):
             if values.dtype.itemsize == 1 and first.weights is None:
                 kind = ByteFold
-            elif products == "fast":
+            elif products in ("fast", "mended"):
                 kind = RoundedFold
         return kind(values.shape[1], form, products, values.dtype)
 
@@ -42,10 +43,14 @@ class NumbaKernels(NumpyKernels):
         return total[:width, :count]
 
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
-        fold = FloatFold(rows, "scatter", products, work_dtype(products))
-        for values, shift, weights in panels:
-            fold.accumulate_panel(dense(values), shift, weights)
-        return fold.symmetric()
+        floats = cache(lambda: FloatFold(rows, "scatter", products, work_dtype(products)))
+        folds: dict[DType | None, FloatFold] = {}
+        for panel in panels:
+            kind = panel.values.dtype if ByteGram.takes(panel) else None
+            if kind not in folds:
+                folds[kind] = floats() if kind is None else ByteGram(rows, kind)
+            folds[kind].accumulate_panel(dense(panel.values), panel.shift, panel.weights)
+        return reduce(iadd, [fold.symmetric() for fold in folds.values() or [floats()]])
 
     def combine_rows(self, panels: Iterable[Panel], mixes: Array) -> Array:
         project, pieces = DenseProjector(mixes, np.zeros_like(mixes[0])), []

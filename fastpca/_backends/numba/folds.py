@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fastpca._backends.base import Block
+from fastpca._backends.base import Block, Panel
 from fastpca._backends.fold import Fold, fits_float32, whole_step
-from fastpca._backends.numba import amx, csr, scatter
+from fastpca._backends.numba import amx, csr, integers, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
 from fastpca._core.moments import Form, Moments
 from fastpca._core.types import Array, Products, Values
+
+_CAREFUL_ROWS = 16_384
 
 
 class FloatFold(Fold):
@@ -66,25 +68,28 @@ class FloatFold(Fold):
 
 
 class RoundedFold(FloatFold):
-    """precision="fast". Means and variances stay unrounded, so the trace gains no noise."""
+    """Products of rounded rows. Means and variances stay unrounded, so the trace gains no noise."""
 
-    depth = scatter.ROUNDED_DEPTH
+    depth = integers.ROUNDED_DEPTH
 
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
         size, depth = padded(width), self.depth
+        # Short products have room for only seven bits, which take more rows to average out.
+        careful = products == "fast" and target().short_product
         noise = np.random.default_rng(0).random(depth * target().lanes(np.float32) + size + 1024)
         self._integers = (
             empty_strips(depth // 2, width, np.int32),
             aligned_zeros((size,), np.int32),
             aligned_zeros((size,), np.float64),
             (0.999 * (noise - 0.5)).astype(np.float32),
+            _CAREFUL_ROWS if careful else 0,
         )
 
     def _add(self, piece: Block, shift: Array, by_row: bool = False) -> None:
         buffers = self._totals, self._factors, self._strips, self._cross
         before, on_amx = self._advance(piece), amx.serves(self.width)
-        scatter.add_rounded(*piece, shift, *buffers, before, *self._integers, on_amx=on_amx)
+        integers.add_rounded(*piece, shift, *buffers, before, *self._integers, on_amx=on_amx)
 
 
 class ByteFold(FloatFold):
@@ -105,9 +110,37 @@ class ByteFold(FloatFold):
     def accumulate(self, values: Array, weights: Array | None) -> None:
         buffers = self._totals, self._strips, self._column_sums, self._cross
         for piece, _ in readable(values):
-            scatter.add_bytes(piece, *buffers, on_amx=amx.serves(self.width))
+            integers.add_bytes(piece, *buffers, on_amx=amx.serves(self.width))
+
+    def symmetric(self) -> Array:
+        self.squares[:] = self.cross().diagonal()[: self.width]
+        return super().symmetric()
 
     def moments(self) -> Moments:
-        self.squares[:] = self.cross().diagonal()[: self.width]
         self.move_to(self.shift + whole_step(self.sums, self.weight))
         return super().moments()
+
+
+class ByteGram(ByteFold):
+    """The same for panels. Their shifts join them as one more column, and come off at the end."""
+
+    def __init__(self, width: int, given: np.dtype[Any]) -> None:
+        super().__init__(width + 1, "scatter", "double", given)
+
+    @staticmethod
+    def takes(panel: Panel) -> bool:
+        dtype = panel.values.dtype
+        if dtype.itemsize > 1 or panel.weights is not None:
+            return False
+        return np.array_equal(panel.shift.astype(np.int64).astype(dtype), panel.shift)
+
+    def accumulate_panel(self, values: Array, shift: Array, weights: Array | None) -> None:
+        joined = np.empty_like(values, shape=(len(values), self.width))
+        joined[:, :-1], joined[:, -1] = values, shift
+        self.accumulate(joined, None)
+
+    def symmetric(self) -> Array:
+        whole = super().symmetric()
+        gram = whole[:-1, :-1] - whole[-1, :-1]
+        gram -= whole[:-1, -1:] - whole[-1, -1]
+        return gram

@@ -22,6 +22,21 @@ class Target(NamedTuple):
     quad_bias: int = 128
     """What makes its first bytes unsigned, as x86 needs them. Its second ones are signed."""
     has_amx: bool = False
+    short_product: str | None = None
+    """Without a quad product: the intrinsic that adds products of bytes, in pairs, as int16."""
+
+    @property
+    def integer_vectors(self) -> int:
+        """The width of a tile whose products need a register of their own before they are added."""
+        return self.tile_vectors - (self.vector_bytes == 32)
+
+    @property
+    def speeds(self) -> tuple[float, float, float]:
+        """As `Rates` takes them: of floats, and the gains of rounded floats and of bytes."""
+        floats = {64: 1, 32: 0.6}.get(self.vector_bytes, 0.4)
+        if self.quad_product:
+            return (floats, 5, 5) if self.has_amx else (floats, 3.2, 3.2)
+        return (floats, 2.5, 1.5) if self.short_product else (floats, 0.3, 0.3)
 
     def lanes(self, dtype: Any) -> int:
         return self.vector_bytes // np.dtype(dtype).itemsize
@@ -31,10 +46,14 @@ def target_for(features: set[str]) -> Target:
     if {"avx512f", "avx512bw", "avx512vl"} <= features:
         quads = "llvm.x86.avx512.vpdpbusd.512" if "avx512vnni" in features else None
         amx = {"avx512vnni", "amx-tile", "amx-int8"} <= features
-        return Target(64, 8, 3, True, "llvm.x86.avx512.pmaddw.d.512", quads, has_amx=amx)
+        pairs, shorts = "llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512"
+        return Target(
+            64, 8, 3, True, pairs, quads, has_amx=amx, short_product=None if quads else shorts
+        )
     if {"avx2", "fma", "f16c"} <= features:
         quads = "llvm.x86.avx512.vpdpbusd.256" if "avxvnni" in features else None
-        return Target(32, 4, 3, True, "llvm.x86.avx2.pmadd.wd", quads)
+        pairs, shorts = "llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw"
+        return Target(32, 4, 3, True, pairs, quads, short_product=None if quads else shorts)
     if "neon" in features:
         quads = "llvm.aarch64.neon.sdot.v4i32.v16i8" if "dotprod" in features else None
         return Target(16, 8, 3, True, quad_product=quads, quad_bias=0)

@@ -1,6 +1,7 @@
 """Strips, the layout that tiles multiply: columns cut one vector wide, each stored row by row."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def padded(size: int) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + LINE, np.uint8)
     return raw[-raw.ctypes.data % LINE :][:size].view(dtype).reshape(shape)
 

@@ -1,12 +1,13 @@
 """Register tiles: a few rows by a few vectors of a product, summed without touching memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.simd import (
+    Index,
     Value,
     Variable,
     View,
@@ -47,6 +48,14 @@ def quad_product(left: Value, right: Value, sums: Value) -> Value:
     return instruction(name, sums, sums, unsigned.view(np.int32), left)
 
 
+def short_product(left: Value, right: Value, sums: Value) -> Value:
+    """The same, but each half of a lane sums two of the rows, modulo 2¹⁶."""
+    name, left, halves = target().short_product, left.spread(right.lanes), sums.view(np.int16)
+    assert name
+    unsigned = right.view(np.uint8) ^ target().quad_bias
+    return (halves + instruction(name, halves, unsigned, left.view(np.int8))).view(np.int32)
+
+
 class Lookahead:
     """Fetches the next rows a little at each step of a product, which hides the read behind it."""
 
@@ -76,14 +85,16 @@ class Tile(NamedTuple):
         right: View,
         product: Product = multiply_add,
         ahead: Lookahead | None = None,
+        starts: Sequence[Value] = (),
     ) -> list[Sums]:
         """Return each of the tile's vectors.
 
         `left` yields the number of a row of `right`, with what multiplies it in each of our rows.
+        The sums of each row start at 0, or at its number in `starts`.
         """
         lanes, zeros = target().lanes(right.dtype), _zeros(right.dtype)
         places = np.ndindex(target().tile_rows, self.vectors)
-        sums = {place: Variable(zeros) for place in places}
+        sums = {(i, j): Variable(starts[i].spread(lanes) if starts else zeros) for i, j in places}
         for step, scalars in left:
             row = [right.load((self.strip + j, step * lanes), lanes) for j in range(self.vectors)]
             for (i, j), total in sums.items():
@@ -103,13 +114,19 @@ def _zeros(dtype: Any) -> Value:
     return constant(0, dtype, target().lanes(dtype))
 
 
-def down_columns(strips: View, column: Value, steps: Value) -> Iterator[tuple[Value, list[Value]]]:
+def down_columns(
+    strips: View, column: Value, stop: Value, start: Index = 0
+) -> Iterator[tuple[Value, list[Value]]]:
     """The left factor of stripsᵀ·right, for the tile whose rows start at `column`."""
+    for step in loop(start, stop):
+        yield step, across(strips, step, column)
+
+
+def across(strips: View, row: Value, column: Value) -> list[Value]:
+    """Return as many of a row's entries as a tile has rows."""
     lanes = target().lanes(strips.dtype)
-    strip, lane = column // lanes, column % lanes
-    for step in loop(0, steps):
-        at, rows = step * lanes + lane, range(target().tile_rows)
-        yield step, [strips[strip + i // lanes, at + i % lanes] for i in rows]
+    strip, at = column // lanes, row * lanes + column % lanes
+    return [strips[strip + i // lanes, at + i % lanes] for i in range(target().tile_rows)]
 
 
 def along_rows(
@@ -123,25 +140,26 @@ def along_rows(
             yield column + lane, [strips[column // lanes, at + i * lanes] for i in rows]
 
 
-def _panels(width: Value, lanes: int) -> Iterator[tuple[Value, Value]]:
+def _panels(width: Value, lanes: int, most: int) -> Iterator[tuple[Value, Value]]:
     """Cut the strips into runs of about equal length, each no wider than a tile."""
-    strips, most = (width + lanes - 1) // lanes, target().tile_vectors
+    strips = (width + lanes - 1) // lanes
     count = (strips + most - 1) // most
     for panel in loop(0, count):
         yield panel * strips // count, (panel + 1) * strips // count
 
 
-def tiles(height: Value, width: Value, lanes: int, upper: bool = False) -> Iterator[Tile]:
+def tiles(
+    height: Value, width: Value, lanes: int, *, upper: bool = False, most: int = 0
+) -> Iterator[Tile]:
     """Cover a product, or its upper triangle, a panel at a time so that the panel stays cached."""
-    for first, last in _panels(width, lanes):
+    most = most or target().tile_vectors
+    for first, last in _panels(width, lanes, most):
         for row in loop(0, minimum(height, last * lanes) if upper else height, target().tile_rows):
             strip = maximum(first, row // lanes) if upper else first
-            for vectors in cases(last - strip, range(1, target().tile_vectors + 1)):
+            for vectors in cases(last - strip, range(1, most + 1)):
                 yield Tile(row, strip, vectors)
 
 
-def tile_count(height: Value, width: Value, lanes: int) -> Value:
-    across = lanes * target().tile_vectors
-    return (
-        (height + target().tile_rows - 1) // target().tile_rows * ((width + across - 1) // across)
-    )
+def tile_count(height: Value, width: Value, lanes: int, most: int = 0) -> Value:
+    rows, columns = target().tile_rows, lanes * (most or target().tile_vectors)
+    return (height + rows - 1) // rows * ((width + columns - 1) // columns)

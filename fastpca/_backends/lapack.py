@@ -1,0 +1,55 @@
+"""The leading eigenpairs of a symmetric matrix, by LAPACK's steps. Its drivers do more work."""
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg import lapack
+
+from fastpca._core.types import Array
+from fastpca._system.blas import threaded_blas
+
+WHOLE_SIZE = 48
+"""Up to this size, a few eigenpairs take about as long as all."""
+_THREADED_SIZE = 400
+_WORK = 64
+"""For each row, which lets LAPACK work in blocks."""
+
+
+def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return the largest eigenvalues, descending, and their vectors as rows. Overwrites."""
+    size = len(matrix)
+    with threaded_blas(when=size >= _THREADED_SIZE):
+        if size > WHOLE_SIZE and 3 * count <= size:
+            values, vectors = _by_steps(matrix.T, count)
+        else:
+            values, vectors, failed = lapack.dsyevd(matrix.T, lower=True, overwrite_a=True)
+            if failed:
+                raise np.linalg.LinAlgError("The eigenvalues did not converge.")
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def _by_steps(matrix: Array, count: int) -> tuple[Array, Array]:
+    """Reduce the matrix to three diagonals, solve those, and map back only the wanted vectors."""
+    size, work = len(matrix), _WORK * len(matrix)
+    reflectors, diagonal, beside, factors, _ = lapack.dsytrd(matrix, True, work, overwrite_a=True)
+    largest = max(np.abs(diagonal).max(), np.abs(beside).max()) or 1
+    values, vectors = _of_tridiagonal(diagonal / largest, beside / largest, count)
+    # The reflectors leave the first row alone. This view of the others needs no copy.
+    below = reflectors.ravel("F")[1:][: size * (size - 1)].reshape(size - 1, size).T
+    mapped = np.zeros((size, count), order="F")
+    mapped[:-1], below[-1] = vectors[1:], 0
+    mapped = lapack.dormqr("L", "N", below, factors, mapped, work + _WORK**2, overwrite_c=True)[0]
+    mapped[1:], mapped[0] = mapped[:-1], vectors[0]
+    return values * largest, mapped
+
+
+def _of_tridiagonal(diagonal: Array, beside: Array, count: int) -> tuple[Array, Array]:
+    size = len(diagonal)
+    # Past a sixth of the spectrum, divide and conquer finds all of it sooner.
+    if 6 * count < size:
+        found, values, vectors, failed = lapack.dstemr(
+            diagonal, np.append(beside, 0), 2, 0, 0, size - count + 1, size
+        )
+        if found == count and not failed:  # It can come up short on a tight cluster.
+            return values[:count], vectors[:, :count]
+    values, vectors = linalg.eigh_tridiagonal(diagonal, beside, check_finite=False)
+    return values[-count:], vectors[:, -count:]
