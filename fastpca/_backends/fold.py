@@ -115,6 +115,11 @@ def whole_step(sums: Array, weight: float) -> Array:
     return np.rint(sums / weight)
 
 
+def is_plain_bytes(block: Block) -> bool:
+    values, weights = block
+    return values.dtype.itemsize == 1 and weights is None and not sparse.issparse(values)
+
+
 def fits_float32(dtype: np.dtype[Any]) -> bool:
     return np.can_cast(dtype, np.float32)
 

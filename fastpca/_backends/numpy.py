@@ -1,6 +1,6 @@
 """Kernels on NumPy and BLAS. They compile nothing, and the Numba kernels build on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -15,8 +15,10 @@ from fastpca._backends.fold import (
     dense,
     dense_pieces,
     fits_float32,
+    is_plain_bytes,
     rough_mean,
     squares_fit_float32,
+    whole_step,
 )
 from fastpca._core.errors import NotFinite
 from fastpca._core.model import Affine
@@ -25,6 +27,7 @@ from fastpca._core.types import Array, Products, Values
 
 _CACHED_BYTES = 1 << 19
 _TALL = 4096
+_EXACT_ROWS = 1024
 _RUN = 16
 """Squares add up in float32 for this many rows only, so no outlier swallows its followers."""
 
@@ -41,6 +44,19 @@ def _shifted(values: Array, shift: Array) -> Array:
     return np.subtract(values, shift, dtype=shift.dtype, casting="unsafe")
 
 
+def _shifted_pieces(block: Block, shift: Array, height: int) -> Iterator[Block]:
+    """Yield the rows less a shift, in one buffer that stays in the cache."""
+    values = block.values
+    if len(values) < 2 * height or not values.flags.c_contiguous or len(shift) >= 32:
+        for rows, weights in dense_pieces(block, height):
+            yield Block(_shifted(rows, shift), weights)
+        return
+    buffer, shifts = np.empty((height, len(shift)), shift.dtype), np.tile(shift, (height, 1))
+    for rows, weights in dense_pieces(block, height):
+        out = buffer[: len(rows)]
+        yield Block(np.subtract(rows, shifts[: len(rows)], out, casting="unsafe"), weights)
+
+
 def _shifted_panel(panel: Panel, dtype: np.dtype[Any]) -> Array:
     return np.subtract(dense(panel.values), panel.shift[:, None], dtype=dtype, casting="unsafe")
 
@@ -50,17 +66,16 @@ class BlasFold(Fold):
         super().__init__(width, form, products, given)
         self._cross = np.zeros((width, width) if form == "scatter" else 0)
         self._pieces = 0
+        # Each update of the scatter costs O(d²) besides its products, so its pieces are tall.
+        self.height = 2 * _cached_rows(width, self.dtype, _TALL // 2 if form == "scatter" else 8)
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
-        # Each update of the scatter costs O(d²) besides its products, so its pieces are tall.
-        height = _cached_rows(self.width, self.dtype, _TALL if self.form == "scatter" else 16)
         shift = self.shift.astype(self.shift_dtype if fits_float32(values.dtype) else np.float64)
-        for piece in dense_pieces(Block(values, weights), height):
-            rows = _shifted(piece.values, shift).astype(self.dtype, copy=False)
-            gain = self._next_gain()
+        for rows, shares in _shifted_pieces(Block(values, weights), shift, self.height):
+            rows, gain = rows.astype(self.dtype, copy=False), self._next_gain()
             factors = np.full(len(rows), gain, self.dtype)
-            if piece.weights is not None:
-                factors *= np.sqrt(piece.weights)
+            if shares is not None:
+                factors *= np.sqrt(shares)
                 rows *= factors[:, None]
             elif gain != 1:
                 rows *= gain
@@ -92,6 +107,30 @@ class BlasFold(Fold):
     def symmetric(self) -> Array:
         np.fill_diagonal(self._cross, self.squares)
         return self._cross
+
+
+class _BlasByteFold(BlasFold):
+    """The scatter of unweighted bytes. Less their middle, 1,024 rows sum exactly in float32."""
+
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        super().__init__(width, form, "single", given)
+        self.shift[:] = 0 if given.kind == "i" else 128
+
+    def follow(self, block: Block, weight: float) -> None:
+        """Nothing is rounded, so the shift can stay where it is."""
+
+    def accumulate(self, values: Array, weights: Array | None) -> None:
+        ones = np.ones(_EXACT_ROWS, np.float32)
+        for start in range(0, len(values), _EXACT_ROWS):
+            rows = values[start : start + _EXACT_ROWS].astype(np.float32)
+            rows -= np.float32(self.shift[0])
+            self.sums += ones[: len(rows)] @ rows
+            self._cross += rows.T @ rows
+        self.squares[:] = self._cross.diagonal()
+
+    def moments(self) -> Moments:
+        self.move_to(self.shift + whole_step(self.sums, self.weight))
+        return super().moments()
 
 
 def _column_squares(rows: Array) -> Array:
@@ -130,7 +169,9 @@ class _QrFold:
 class NumpyKernels(Kernels):
     def fold(self, first: Block, form: Form, products: Products) -> Fold:
         """Start the sums for blocks like the first."""
-        return BlasFold(first.values.shape[1], form, products, first.values.dtype)
+        width, dtype = first.values.shape[1], first.values.dtype
+        exact = form == "scatter" and is_plain_bytes(first) and width >= 16
+        return (_BlasByteFold if exact else BlasFold)(width, form, products, dtype)
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")
     def moments(

@@ -103,3 +103,18 @@ class Rates:
         `side` is the size of the solver's eigenproblem, and `own` what it always does there.
         """
         return ""
+
+
+@dataclass(frozen=True)
+class FixedRates(Rates):
+    """The rates that decide whether a fit takes one pass, and so can take more rows later.
+
+    Programs depend on that, so these follow neither the processor nor later tuning.
+    """
+
+    rounded_gain: float = 7 / 3
+    byte_gain: float = 7 / 3
+
+    def iterated(self, size: int, count: int) -> float:
+        block = block_size(count, 10)
+        return 16 * (4 * size**2 * block / _FLOPS + self.krylov_step(size, block, 4 * block))

@@ -32,9 +32,9 @@ class Columns(NamedTuple):
         variance = np.maximum(moments.squares, 0) / divisor
         # A deviation far below the spacing of the values is rounding: the column is constant.
         variance[np.sqrt(variance) <= 1e-3 * np.spacing(np.abs(mean))] = 0
-        if not variance.any() and 0 < np.abs(mean).max() < 1e-140:
+        if not np.count_nonzero(variance) and 0 < np.abs(mean).max() < 1e-140:
             raise ValueError("The values are too small: their squares underflow. Rescale the data.")
-        scale = np.ones_like(mean)
+        scale = np.ones(len(mean))
         if options.scale is not None:  # It would make rounding as large as any signal.
             constant = varies_by_rounding(moments, dtype)
             if options.center:  # Solvers still see that rounding, so shrink it out of their sight.
@@ -73,7 +73,7 @@ class Columns(NamedTuple):
 def epsilon(dtype: DTypeLike) -> float:
     """The relative rounding of stored values. float16's last bit is large enough to be signal."""
     dtype = np.dtype(dtype)
-    return float(np.finfo(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else float).eps)
+    return 2.0**-23 if dtype.kind == "f" and dtype.itemsize <= 4 else 2.0**-52
 
 
 def varies_by_rounding(moments: Moments, dtype: DTypeLike) -> Array:

@@ -56,10 +56,10 @@ class Model:
         cls, spectrum: Spectrum, data: Description, options: Options, tail: Array | None
     ) -> "Model":
         columns, count, rank = spectrum.columns, len(spectrum.variances), spectrum.rank
-        variances = np.where(np.arange(count) < rank, spectrum.variances, 0)
-        vectors = spectrum.vectors[:rank]
-        if not columns.variance.all():
-            vectors = np.where(columns.variance > 0, vectors, 0)
+        variances, vectors = spectrum.variances.copy(), spectrum.vectors[:rank]
+        variances[rank:], scale = 0, columns.scale
+        if np.count_nonzero(constant := columns.variance == 0):
+            vectors, scale = np.where(constant, 0, vectors), np.where(constant, 1, scale)
             if spectrum.residuals is not None:  # Iteration leaves more than rounding there.
                 vectors = orthonormal(vectors)
         components = _with_fixed_signs(completed(vectors, count))
@@ -67,17 +67,19 @@ class Model:
         # Values stored as float32 carry their own rounding, which whitening must not blow up.
         spacing, moments = epsilon(data.dtype), columns.moments
         mean, total = moments.mean, float(columns.variance.sum())
-        rounding = (spacing * mean / columns.scale) ** 2 / 4 + 4 * spacing**2 * columns.variance
-        if columns.centered:
+        rounding = (spacing / 2 * mean / columns.scale) ** 2
+        # A deviation within the last place is at most a few times that rounding.
+        if columns.centered and np.count_nonzero(columns.variance / 64 <= rounding):
             rounding += 2 * columns.variance * varies_by_rounding(moments, data.dtype)
-        rounding[columns.variance == 0] = 0
+        rounding += 4 * spacing**2 * columns.variance
+        rounding[constant] = 0
         # Not through BLAS, whose threads take longer to wake than this does, and then spin.
         negligible = np.einsum("ij,ij,j->i", components, components, rounding)
         in_range = (total == 0 or 1e-30 < total < 1e37) and total * columns.divisor < 1e76
         single = is_single(data.dtype) and in_range and options.precision != "double"
         return cls(
             mean=mean,
-            scale=np.where(columns.variance > 0, columns.scale, 1),
+            scale=scale,
             components=components.astype(np.float32 if single else float, order="C", copy=False),
             variances=variances,
             negligible=negligible,

@@ -35,12 +35,13 @@ class Spectrum(NamedTuple):
     def rank(self) -> int:
         """The number of leading components that have variance."""
         real = (self.variances > self.noise)[: min(len(self.vectors), self.columns.rank_bound)]
-        return len(real) if real.all() else int(real.argmin())
+        return len(real) if np.count_nonzero(real) == len(real) else int(real.argmin())
 
     def unresolved(self, margin: float) -> Array:
         """Mark the components that may have variance, but less than `margin` times the noise."""
-        possible = np.arange(len(self.variances)) < self.columns.rank_bound
-        return possible & (self.variances <= margin * self.noise)
+        marks = self.variances <= margin * self.noise
+        marks[self.columns.rank_bound :] = False
+        return marks
 
 
 def known_count(columns: Columns, options: Options) -> int | None:

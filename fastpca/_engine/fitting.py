@@ -20,7 +20,7 @@ from fastpca._core.spectrum import Spectrum
 from fastpca._core.types import Array
 from fastpca._engine import refilling, runtime
 from fastpca._engine.centered import CenteredMatrix
-from fastpca._engine.held import MOST_ENTRIES, HeldMatrix, can_hold
+from fastpca._engine.held import HeldMatrix, can_hold
 from fastpca._engine.preprocess import preprocessed
 from fastpca._engine.runner import Runner
 from fastpca._io.base import Source
@@ -192,9 +192,7 @@ def checked_weights(sample_weight: Weights, rows: int | None) -> Array | None:
 def _blas_threads_hurt(plan: Plan, data: Description) -> bool:
     """On small matrices they save nothing, and then spin on the cores that the next pass needs."""
     side = data.rows if SOLVERS[plan.solver].by_columns else data.width
-    if plan.threads > 1:
-        return data.rereadable and (side or 0) <= 1024
-    return data.home == "memory" and (data.rows or 0) * data.width <= MOST_ENTRIES
+    return (data.in_place or (plan.threads > 1 and data.rereadable)) and (side or 0) <= 1024
 
 
 def _noted(plan: Plan, data: Description, options: Options) -> Plan:

@@ -13,18 +13,20 @@ from fastpca._core.types import Array, Dense, Products
 from fastpca._io.array import ArraySource
 from fastpca._io.base import Source
 
-MOST_ENTRIES = 1 << 19
+_MOST_ENTRIES = 1 << 20
+_TALL, _MOST_TALL_ENTRIES = 8192, 1 << 17
+"""More of a tall array are summed sooner in pieces that stay in the cache."""
 _SHORT_ROWS = 32
 """NumPy's inner loop is slow on shorter rows, so their copy lies by columns."""
 
 
 def can_hold(source: Source, plan: Plan, options: Options) -> bool:
-    data = source.description
+    data, rows = source.description, source.description.rows or 0
     return (
         type(source) is ArraySource
         and (plan.backend, plan.products, data.density) == ("numpy", "double", None)
         and plan.solver in ("covariance_eigh", "gram")
-        and 0 < (data.rows or 0) * data.width <= MOST_ENTRIES
+        and 0 < rows * data.width <= (_MOST_ENTRIES if rows <= _TALL else _MOST_TALL_ENTRIES)
         and (options.missing, options.scale, options.memory_limit) == ("error", None, None)
         and bool(options.center)
         and options.progress in ("auto", False)

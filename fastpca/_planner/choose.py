@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from fastpca._backends.rates import Rates, block_size
+from numpy import count_nonzero
+
+from fastpca._backends.rates import FixedRates, Rates, block_size
 from fastpca._core.description import Description
 from fastpca._core.errors import MemoryLimitError
 from fastpca._core.model import is_single
@@ -26,6 +28,8 @@ from fastpca._solvers import SOLVERS
 from fastpca._solvers.base import FIRST_GUESS, Job, Solver
 
 _STEP_LIMIT = 300
+_SHARED_BYTES = 6e6
+"""Fewer are read sooner than threads are started."""
 _REMEMBERED_ENTRIES = 1e7
 
 ROUTINE = tuple(solver for solver in SOLVERS.values() if solver.routine)
@@ -49,14 +53,13 @@ def plan_fit(
 ) -> Plan:
     """Plan a fit. "auto" chooses `among` these solvers; `products` overrides the precision."""
     job, solvers = _job(data, options), _usable(data, options, among)
-    plain = resources.rates("numpy", "threads", resources.threads)
-    choice = _choose(solvers, job, options, resources, plain, products)
+    choice = _choose(solvers, job, options, resources, FixedRates(resources.threads), products)
     work = job.rows * data.width * min(job.rows, data.width)
     spare = resources.budget - choice.layout.peak_bytes
     place = choose_backend(data, options, resources, job.rows, work, spare)
     rates = resources.rates(place.kernels, place.executor, resources.threads)
-    if place.backend != "numpy":  # Each has costs of its own.
-        job = replace(job, rereads_freely=rereads_freely(data, options, place.backend))
+    job = replace(job, rereads_freely=rereads_freely(data, options, place.backend))
+    if place.kernels == "cupy" or not choice.solver.form:
         compiler = NUMBA_BYTES * (place.kernels == "numba" and spare >= NUMBA_BYTES)
         rest = resources._replace(budget=resources.budget - compiler)
         choice = _choose(solvers, job, options, rest, rates, products)
@@ -111,7 +114,7 @@ def plan_after(
         among, products, cause = [SOLVERS[plan.solver]], "single", "left too much rounding"
     elif spectrum.shortfall and automatic:
         among, cause = [solver for solver in ROUTINE if not solver.iterative], "did not converge"
-    elif not (data.rereadable and precision.unresolved(spectrum, plan).any()):
+    elif not (data.rereadable and count_nonzero(precision.unresolved(spectrum, plan))):
         return None
     elif products != "double":
         among, products = [SOLVERS[plan.solver]], "single" if products == "fast" else "double"
@@ -163,7 +166,7 @@ def _job(data: Description, options: Options) -> Job:
     rows = planned_rows(data)
     guess = FIRST_GUESS if options.fraction else min(rows, data.width)
     block = min(data.width, block_size(options.count or guess, options.n_oversamples))
-    return Job(data, rows, options.count, block, rereads_freely(data, options, "numpy"))
+    return Job(data, rows, options.count, block)
 
 
 def _usable(data: Description, options: Options, among: Sequence[Solver]) -> list[Solver]:
@@ -198,14 +201,15 @@ def _choose(
 
     def handicapped(solver: Solver) -> float:
         if not solver.iterative:
-            return seconds[solver]
+            return seconds[solver] * (1 if solver.form else 1.1)
         # With a fraction, k may turn out to be anything.
         return seconds[solver] * (4 if options.fraction else 1.1) + rates.negligible
 
     seconds = {solver: time_of(solver) for solver in solvers}
     layouts, ranked = {}, sorted(solvers, key=handicapped)
+    many = job.rows * job.data.row_bytes > _SHARED_BYTES
     for solver in ranked:
-        threads = resources.threads if seconds[solver] > 1.5e-3 else 1
+        threads = resources.threads if many or seconds[solver] > 1.5e-3 else 1
         layouts[solver] = fit_layout(solver, job, options, threads, resources.budget)
         if layouts[solver].peak_bytes <= resources.budget:
             break

@@ -58,7 +58,8 @@ def unresolved(spectrum: Spectrum, plan: Plan) -> Array:
 
 def shortfall(spectrum: Spectrum, plan: Plan, data: Description, options: Options) -> str | None:
     """Say how the last plan fell short of the accuracy contract, if it did."""
-    doubtful = unresolved(spectrum, plan)
+    if not np.count_nonzero(doubtful := unresolved(spectrum, plan)):
+        return spectrum.shortfall
     if plan.products == "double" and (options.svd_solver != "auto" or data.rereadable):
         # Variances that float64 cannot tell from zero are reported as zero, without a fuss.
         doubtful &= spectrum.variances > spectrum.noise

@@ -25,7 +25,11 @@ class Gram(Solver):
         if not (rank := spectrum.rank):
             return spectrum._replace(vectors=np.zeros((0, matrix.width)))
         # Each component is the combination of the rows that an eigenvector gives.
-        return spectrum._replace(vectors=orthonormal(matrix.combine_rows(spectrum.vectors[:rank])))
+        combined, variances = matrix.combine_rows(spectrum.vectors[:rank]), spectrum.variances
+        if matrix.products != "double":
+            # Their squared lengths are the variances again, with the square of the matrix's error.
+            variances[:rank] = np.sort(np.einsum("ij,ij->i", combined, combined))[::-1]
+        return spectrum._replace(vectors=orthonormal(combined))
 
     def passes(self, job: Job) -> int:
         return 3

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fastpca._backends.base import Block, Panel, Projector, work_dtype
-from fastpca._backends.fold import Fold, dense
+from fastpca._backends.fold import Fold, dense, is_plain_bytes
 from fastpca._backends.numba.csr import SparseMultiplier
 from fastpca._backends.numba.folds import ByteFold, ByteGram, FloatFold, RoundedFold
 from fastpca._backends.numba.products import DenseProjector, NormalProduct, padded_vector
@@ -24,7 +24,7 @@ class NumbaKernels(NumpyKernels):
     def fold(self, first: Block, form: Form, products: Products) -> Fold:
         values, kind = first.values, FloatFold
         if form == "scatter" and not sparse.issparse(values):
-            if values.dtype.itemsize == 1 and first.weights is None:
+            if is_plain_bytes(first):
                 kind = ByteFold
             elif products in ("fast", "mended"):
                 kind = RoundedFold
