@@ -55,7 +55,9 @@ def plan(
         ((8_000_000, 16, 4), {"precision": "fast"}, "covariance_eigh single numba"),
         ((8_000_000, 16, 4), {"working": ()}, "covariance_eigh single numpy"),
         ((8_000_000, 16, 4), {"budget": 10**8}, "covariance_eigh single numpy"),
-        ((200_000, 768, 64), {}, "covariance_eigh single numba"),
+        ((200_000, 768, 64), {}, "covariance_eigh mended numba"),
+        ((200_000, 768, 64), {"home": "disk"}, "covariance_eigh single numba"),
+        ((200_000, 768, 64), {"svd_solver": "covariance_eigh"}, "covariance_eigh single numba"),
         ((200_000, 768, 64), {"precision": "fast"}, "covariance_eigh fast numba"),
         ((200_000, 768, 64), {"precision": "fast", "working": ()}, "covariance_eigh single numpy"),
         ((5000, 768, 64), {"precision": "fast"}, "covariance_eigh single numba"),
@@ -115,3 +117,13 @@ def test_an_explicit_backend_is_honoured_or_refused(monkeypatch):
     monkeypatch.setenv("FASTPCA_BACKEND", "dask")
     assert plan(150, 4, 2).backend == "dask"
     assert plan(150, 4, 2, backend="numpy").backend == "numpy"
+
+
+def test_the_processor_decides_the_products_but_not_whether_a_fit_takes_one_pass(monkeypatch):
+    jobs = (200_000, 768, 90), (150_000, 1100, 22, "u1"), (20_000, 4096, 50)
+    quick = [plan(*job) for job in jobs]
+    monkeypatch.setitem(CPUS, "numba", Rates(2, *target_for({"neon"}).speeds))
+    plain = [plan(*job) for job in jobs]
+    assert [each.solver for each in plain] == [each.solver for each in quick]
+    assert plan(200_000, 768, 64, precision="fast").products == "single"
+    assert plan(200_000, 768, 20).products == "single"

@@ -304,3 +304,51 @@ def test_components_are_as_accurate_as_their_gaps_allow(solver, dtype):
     if solver == "randomized":
         errors += pca.residuals_ * pca.explained_variance_
     assert (np.linalg.norm(pca.components_ - truth.components[:8], axis=1) <= errors / gaps).all()
+
+
+@pytest.mark.parametrize("solver", ["randomized", "covariance_eigh"])
+@pytest.mark.parametrize("spread", [0, 1e-9, 1e-6, 1e-4, 1e-2])
+def test_narrow_blocks_find_every_copy_of_a_variance(solver, spread):
+    lengths = np.r_[3 + spread * np.linspace(1, 0, 19), 2 / np.arange(1, 982)]
+    X = np.vstack([np.diag(lengths), -np.diag(lengths)])
+    found = PCA(22, svd_solver=solver).fit(X).explained_variance_
+    tolerance = 1e-5 if solver == "randomized" else 1e-12
+    np.testing.assert_allclose(found, 2 * lengths[:22] ** 2 / (len(X) - 1), rtol=tolerance)
+
+
+def test_only_rows_that_lie_in_memory_take_many_narrow_passes():
+    np.save("rows.npy", X := decaying(600, 500))
+    held, stored = (PCA(50, svd_solver="randomized").fit(given) for given in (X, "rows.npy"))
+    assert stored.plan_.passes <= 7 < held.plan_.passes
+    assert_matches(held, oracle(X))
+
+
+@pytest.mark.parametrize("size", [1e-130, 1, 1e130])
+@pytest.mark.parametrize("k", [1, 12, 30, 60])
+def test_each_route_of_the_eigensolver_at_any_scale(k, size):
+    X = decaying(300, 100)
+    X[:, 50:] = X[:, :50]
+    pca, truth = PCA(k).fit(X * size), oracle(X)
+    np.testing.assert_allclose(pca.explained_variance_ / size**2, truth.variances[:k], atol=1e-12)
+    np.testing.assert_allclose(pca.components_[:50], truth.components[: min(k, 50)], atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(200, 5), (200, 70), (30, 200)])
+@pytest.mark.parametrize("dtype", ["float64", "float16", "uint8", "bool"])
+def test_a_small_array_gives_what_a_pass_over_it_does(shape, dtype):
+    X = (decaying(*shape) * 40 - (120 if dtype == "bool" else 0)).clip(0).astype(dtype)
+    X[:, 1] = X[0, 1]
+    before = X.copy()
+    held, passed = PCA(3).fit(X), PCA(3, memory_limit="1GB").fit(X)
+    np.testing.assert_array_equal(X, before)
+    assert held.plan_.passes == passed.plan_.passes
+    for name in ("components_", "explained_variance_", "mean_", "noise_variance_"):
+        found, expected = getattr(held, name), getattr(passed, name)
+        np.testing.assert_allclose(found, expected, rtol=1e-6 if dtype == "float16" else 1e-10)
+
+
+def test_small_variances_of_wide_float32_keep_six_digits():
+    X = decaying(650, 1500, np.float32)
+    pca = PCA(150).fit(X)
+    assert (pca.plan_.solver, pca.plan_.products) == ("gram", "single")
+    np.testing.assert_allclose(pca.explained_variance_, oracle(X).variances[:150], rtol=1e-6)

@@ -19,6 +19,11 @@ GOLDEN = (5**0.5 - 1) / 2
 DENSE_ENOUGH = 0.08
 """Above this fill, dense products beat sparse ones for a scatter matrix."""
 
+ROUNDED_DEPTH = 512
+"""The rows that share a scale when they are rounded. So many 12-bit products fit in an int32."""
+MEAN_PEAK, WORST_PEAK = 4.5, 10
+"""Eight bits serve rows whose columns peak, on average and at worst, so far above their RMS."""
+
 # Cancellation is bounded by this factor, however the data drifts, and the O(d²) moves of the
 # shift number only log n.
 GROWTH = 4
@@ -149,6 +154,16 @@ def squares_fit_float32(values: Values) -> bool:
     """Whether squares of rows like these stay well inside float32's range."""
     sizes = np.abs(dense(sample_rows(values, 16)).astype(np.float32)).max(axis=0)
     return not ((sizes > 1e12) | ((sizes > 0) & (sizes < 1e-10))).any()
+
+
+@np.errstate(all="ignore")
+def rounds_to_bytes(values: Array) -> bool:
+    """Whether rows like these would be rounded to eight bits, which is where rounding gains."""
+    rows = sample_rows(values, ROUNDED_DEPTH).astype(np.float32)
+    squares = (rows - rows.mean(axis=0)) ** 2
+    peaks = np.nan_to_num(squares.max(axis=0) / squares.mean(axis=0))
+    even = peaks.mean() <= MEAN_PEAK**2 and peaks.max() <= WORST_PEAK**2
+    return bool(even) and squares_fit_float32(values)
 
 
 def dense(values: Values) -> Array:

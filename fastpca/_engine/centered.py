@@ -10,6 +10,7 @@ import numpy as np
 from fastpca._backends import Backend
 from fastpca._backends.algebra import HOST, Algebra
 from fastpca._backends.base import Panel, work_dtype
+from fastpca._backends.fold import rounds_to_bytes
 from fastpca._core.columns import Columns
 from fastpca._core.moments import Form, Moments, add_outer, merge
 from fastpca._core.types import Array, Dense, Products
@@ -32,6 +33,9 @@ class CenteredMatrix:
         plan, data = runner.backend.plan, runner.source.description
         self.rereads_freely = rereads_freely(data, self.options, plan.backend)
         self._measured: Columns | None = None
+        if self.products == "mended":
+            first = next((block for part in runner.parts for block in part.blocks(1 << 30)), None)
+            self.products = "mended" if first is not None and rounds_to_bytes(first) else "single"
 
     @property
     def passes(self) -> int:

@@ -94,7 +94,7 @@ class Solver(ABC):
     def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
         assert self.form
         columns = matrix.measured(self.form)
-        return self.from_moments(columns, matrix.options, plan.products, matrix.algebra)
+        return self.from_moments(columns, matrix.options, matrix.products, matrix.algebra)
 
     @abstractmethod
     def seconds(self, job: Job, rates: Rates, products: Products) -> float:

@@ -14,7 +14,8 @@ from fastpca._solvers import mending
 from fastpca._solvers.base import Footprint, Job, Operator, Solver
 from fastpca._solvers.symmetric import noise_of, spectrum_of
 
-_USUAL_MENDS = 1.2
+_FEW_ROWS = 25_000
+"""The fewer the rows, the less rounding averages out, and the likelier a second exact pass."""
 _UNBOUNDED = "The rounding of the products could not be mended. Use svd_solver='covariance_eigh'."
 
 
@@ -23,14 +24,16 @@ class Covariance(Solver):
     form = "scatter"
 
     def solve(self, matrix: Operator, plan: Plan) -> Spectrum:
-        if plan.products != "mended":
+        if matrix.products != "mended":
             return super().solve(matrix, plan)
         columns, options = matrix.measured("scatter"), matrix.options
         covariance = _covariance(columns, options, HOST)
         count = known_count(columns, options) or matrix.width
         found = mending.mend(covariance, matrix.covariance_times, count)
-        spread = columns.moments.spread  # It may yet take more rows.
+        # The moments may yet take more rows. Their diagonal was never rounded.
+        spread, squares = columns.moments.spread, columns.moments.squares.copy()
         spread += (found.left * (columns.scale * columns.divisor)).T @ (found.right * columns.scale)
+        np.fill_diagonal(spread, squares)
         values = np.maximum(found.values, 0)
         noise = noise_of(values, found.vectors, covariance.diagonal(), "mended")
         shortfall = None if found.bounded else _UNBOUNDED
@@ -64,8 +67,8 @@ class Covariance(Solver):
             return rates.scatter(job.data, job.rows, products) + eigenpairs
         vectors = mending.mended_vectors(job.kept)
         again = rates.normal_product(job.data, job.rows, vectors, "single") + eigenpairs
-        again += rates.reading(job.data, job.rows, 1)
-        return rates.scatter(job.data, job.rows, "fast") + eigenpairs + _USUAL_MENDS * again
+        passes = 1 + min(1, _FEW_ROWS / job.rows)
+        return rates.scatter(job.data, job.rows, "fast") + eigenpairs + passes * again
 
     def footprint(self, job: Job, height: int, basis: int) -> Footprint:
         square, most = 8 * job.data.width**2, 5 * job.kept >= job.data.width

@@ -165,3 +165,29 @@ def test_products_over_panels(kernels, layout):
         assert_close(kernels.gram(panels, shape[1], "single"), 2 * (A.T * weights) @ A, 1e-6)
         mixes = rng.standard_normal((shape[1], 5)).astype(np.float32)
         assert_close(kernels.combine_rows(panels, mixes), np.vstack([A @ mixes] * 2), 2e-6)
+
+
+@pytest.mark.parametrize("kind", ["normal", "copies", "signs", "bursts"])
+def test_the_roughest_products_never_wrap(kind):
+    rng = np.random.default_rng(4)
+    X = rng.standard_normal((5001, 37))
+    if kind == "copies":  # Their products reach the bound of Cauchy and Schwarz.
+        X = X[:, :1] * rng.choice([-3, 1], 37)
+    elif kind == "signs":
+        X = np.sign(X[:, :1]) * rng.choice([-1, 1], 37)
+    elif kind == "bursts":
+        X = np.sign(X[:, :1]) * np.where(np.arange(5001) % 512 < 128, 1, 0.1)[:, None] + X / 100
+    X = X.astype(np.float32)
+    found, expected = moments(load_kernels("numba"), X, "mended").spread, scatter_of(X)
+    sizes = np.sqrt(np.outer(expected.diagonal(), expected.diagonal()))
+    assert np.abs((found - expected) / sizes).max() < 5e-3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool"])
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_the_gram_matrix_of_bytes_is_exact(kernels, dtype, layout):
+    for shape in SHAPES[1:]:
+        X, shift = rows_of(shape, dtype), rows_of(shape[0], dtype, seed=1).astype(float)
+        panels = [Panel(LAYOUTS[layout](X), by, None) for by in (shift, shift + 0.5, shift)]
+        expected = sum((X - by[:, None]).T @ (X - by[:, None]) for _, by, _ in panels)
+        np.testing.assert_array_equal(kernels.gram(panels, shape[1], "double"), expected)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastpca._backends.base import Block, Panel
-from fastpca._backends.fold import Fold, fits_float32, whole_step
+from fastpca._backends.fold import ROUNDED_DEPTH, Fold, fits_float32, whole_step
 from fastpca._backends.numba import amx, csr, integers, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
@@ -70,7 +70,7 @@ class FloatFold(Fold):
 class RoundedFold(FloatFold):
     """Products of rounded rows. Means and variances stay unrounded, so the trace gains no noise."""
 
-    depth = integers.ROUNDED_DEPTH
+    depth = ROUNDED_DEPTH
 
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)

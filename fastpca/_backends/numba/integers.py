@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastpca._backends.fold import MEAN_PEAK, ROUNDED_DEPTH, WORST_PEAK
 from fastpca._backends.numba import amx
 from fastpca._backends.numba.compiler import kernel
 from fastpca._backends.numba.processor import target
@@ -36,12 +37,6 @@ from fastpca._backends.numba.tiles import (
     tile_count,
     tiles,
 )
-
-ROUNDED_DEPTH = 512
-"""The rows that share a scale under precision="fast". So many 12-bit products fit in an int32."""
-
-# Eight bits serve a block whose columns peak, on average and at worst, this far above their RMS.
-_MEAN_PEAK, _WORST_PEAK = 4.5, 10
 
 _SHORT_RUN = 128
 """The rows whose products add up in the two int16 halves of a lane."""
@@ -217,7 +212,7 @@ def _find_peaks(strips: View, rows: Value, width: Value, peaks: View) -> Value:
         total.value += ratio
         worst.value = maximum(worst.value, ratio)
     typical = total.value.fold(Value.__add__) / width.astype(np.float32)
-    return (typical <= _MEAN_PEAK**2) & (worst.value.fold(maximum) <= _WORST_PEAK**2)
+    return (typical <= MEAN_PEAK**2) & (worst.value.fold(maximum) <= WORST_PEAK**2)
 
 
 def _round(
