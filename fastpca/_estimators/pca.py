@@ -759,6 +759,9 @@ class PCA(TransformerMixin, BaseEstimator):
         return cls(**fitted.settings.arguments)._hold(fitted)
 
 
+PCA.transform = small_calls.unwrapped_for_arrays(PCA.transform)  # type: ignore[method-assign]
+
+
 def _matched(names: tuple[str, ...] | None, width: int, source: Source) -> Source:
     source = matched(names, width, source)
     message = None

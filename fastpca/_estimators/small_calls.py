@@ -2,14 +2,17 @@
 stale. Whatever is unusual is declined, and the general path then serves or refuses it.
 """
 
-import os
 import sys
 import warnings
+from collections.abc import Callable
+from functools import wraps
+from inspect import unwrap
 from operator import is_, itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn import get_config
 
 from fastpca._core.types import Array, DType
 from fastpca._engine.direct import Direct
@@ -17,6 +20,7 @@ from fastpca._estimators import attributes
 from fastpca._estimators.fitted import Fitted
 from fastpca._estimators.settings import DEFAULTS, Settings
 from fastpca._io.array import as_matrix
+from fastpca._planner.placement import named_backend
 
 UNNAMED = "X does not have valid feature names, but PCA was fitted with feature names"
 
@@ -57,10 +61,9 @@ _prepared: WeakKeyDictionary[Fitted, _Prepared] = WeakKeyDictionary()
 def served(state: dict[str, Any], X: Any, inverse: bool = False) -> Array | None:
     """Return the scores of X or, if `inverse`, the rows, given an estimator's `vars`."""
     try:
-        if state["backend"] != "numpy" and (
-            state["backend"] != "auto"
-            or os.environ.get("FASTPCA_BACKEND", "") not in ("", "auto", "numpy")
-        ):
+        if (backend := state["backend"]) == "auto":
+            backend = named_backend() or "auto"
+        if backend not in ("auto", "numpy"):
             return None
         fitted = state["_fitted_state"]
         names = None if inverse else fitted.data.names
@@ -80,6 +83,22 @@ def served(state: dict[str, Any], X: Any, inverse: bool = False) -> Array | None
     if names and result is not None:
         warnings.warn(UNNAMED, stacklevel=3)
     return result
+
+
+def unwrapped_for_arrays(wrapped: Callable[..., Any]) -> Callable[..., Any]:
+    """Skip scikit-learn's wrapper of `transform` unless `set_output` gives it something to do.
+
+    It takes as long to find that out as a row takes to project.
+    """
+    plain = unwrap(wrapped)
+
+    @wraps(wrapped)
+    def transform(self: object, X: object) -> object:
+        config = self.__dict__.get("_sklearn_output_config")
+        output = config.get("transform") if config else get_config()["transform_output"]
+        return plain(self, X) if output == "default" else wrapped(self, X)
+
+    return transform
 
 
 def _arguments(state: dict[str, Any]) -> dict[str, Any]:
