@@ -67,7 +67,7 @@ class BlasFold(Fold):
         self._cross = np.zeros((width, width) if form == "scatter" else 0)
         self._pieces = 0
         # Each update of the scatter costs O(d²) besides its products, so its pieces are tall.
-        self.height = 2 * _cached_rows(width, self.dtype, _TALL // 2 if form == "scatter" else 8)
+        self.height = _cached_rows(width, self.dtype, _TALL if form == "scatter" else _RUN)
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
         shift = self.shift.astype(self.shift_dtype if fits_float32(values.dtype) else np.float64)

@@ -64,7 +64,7 @@ def test_the_input_is_read_once_more_than_the_fit_reads_it():
 
     source = ArraySource(embeddings(400))
     source.parts = lambda count: [Counted(source.matrix)]
-    compress(source, "a.parquet", 4, backend="numpy")
+    compress(source, "a.parquet", 4, backend="numpy", memory_limit="1GB")
     assert reads == [400, 400]
 
 

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fastpca._backends import load_kernels
 from fastpca._backends.base import Block, Panel
-from fastpca._backends.numba import amx
+from fastpca._backends.numba import amx, processor, rough
 from fastpca._core.errors import NotFinite
 from fastpca._core.model import Affine
 
@@ -191,3 +191,15 @@ def test_the_gram_matrix_of_bytes_is_exact(kernels, dtype, layout):
         panels = [Panel(LAYOUTS[layout](X), by, None) for by in (shift, shift + 0.5, shift)]
         expected = sum((X - by[:, None]).T @ (X - by[:, None]) for _, by, _ in panels)
         np.testing.assert_array_equal(kernels.gram(panels, shape[1], "double"), expected)
+
+
+@pytest.mark.parametrize("width", [5, 128, 333, 1100])
+def test_rough_products_are_near_and_never_wrap(width):
+    if not (processor.target().quad_product or processor.target().short_product):
+        pytest.skip("This processor has no products of bytes")
+    rng = np.random.default_rng(5)
+    rows = np.vstack([rng.standard_normal((70, width)), np.ones(width), np.eye(1, width)])
+    rows = np.vstack([rows, -rows, np.zeros(width)]).astype(np.float32)
+    lengths, multiplier = np.linalg.norm(rows, axis=1), rough.ByteMultiplier(rows)
+    for found in (multiplier.by_row(rows), multiplier.by_column(rows)):
+        assert (np.abs(found - rows @ rows.T) <= 0.05 * np.outer(lengths, lengths)).all()

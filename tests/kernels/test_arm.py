@@ -27,7 +27,8 @@ def variants():
     def record(emit, kinds, constants, *rest):
         if not dict(constants).get("on_amx"):
             found.add((emit, kinds, constants))
-        runs = emit.__module__ != rough.__name__ or processor.target().quad_product
+        has_bytes = processor.target().quad_product or processor.target().short_product
+        runs = has_bytes or emit.__module__ != rough.__name__
         return compiled(emit, kinds, constants, *rest) if runs else lambda words: None
 
     with pytest.MonkeyPatch.context() as patch:

@@ -25,12 +25,16 @@ from fastpca._backends.numba.simd import (
 )
 from fastpca._backends.numba.strips import LINE, put, runs, squares
 from fastpca._backends.numba.tiles import (
+    SHORT_LENGTH,
+    SHORT_PEAK,
+    SHORT_STEPS,
     Lookahead,
     Product,
     Sums,
     Tile,
     across,
     down_columns,
+    joined_halves,
     pair_product,
     quad_product,
     short_product,
@@ -38,13 +42,7 @@ from fastpca._backends.numba.tiles import (
     tiles,
 )
 
-_SHORT_RUN = 128
-"""The rows whose products add up in the two int16 halves of a lane."""
-_SHORT_PEAK = 78
-"""Rounding adds up to 1, and two products of 79 by 79 + 128 still do not saturate."""
-_SHORT_LENGTH = 173
-"""Of a column's 64 numbers in one half. Rounding adds up to 8, and 181² is under 2¹⁵: so by Cauchy
-and Schwarz every sum ends within int16, however it wraps on the way."""
+_SHORT_RUN = 4 * SHORT_STEPS
 _BIAS_ROW = ROUNDED_DEPTH // 4
 """From this row of the words on, one for each short run holds what cancels its quad bias."""
 
@@ -79,7 +77,7 @@ def _upper_products(
 
 
 def _by_short_runs(tile: Tile, words: View, steps: Value) -> list[Sums]:
-    lanes, length = target().lanes(np.int32), _SHORT_RUN // 4
+    lanes, length = target().lanes(np.int32), SHORT_STEPS
     places = list(np.ndindex(target().tile_rows, tile.vectors))
     totals = [Variable(constant(0, np.int32, lanes)) for _ in places]
     for first in loop(0, steps, length):
@@ -87,7 +85,7 @@ def _by_short_runs(tile: Tile, words: View, steps: Value) -> list[Sums]:
         starts = across(words, first // length + _BIAS_ROW, tile.row)
         halves = tile.multiply(left, words, short_product, starts=starts)
         for total, (_, _, sums) in zip(totals, halves, strict=True):
-            total.value = pair_product(constant(0x10001, np.int32), sums, total.value)
+            total.value = joined_halves(sums, total.value)
     return [
         (tile.row + i, (tile.strip + j) * lanes, total.value)
         for (i, j), total in zip(places, totals, strict=True)
@@ -177,7 +175,7 @@ def add_rounded(
         even &= rows_before + start >= careful_rows
         choices = [(2, 2046, rows > 0)]
         if target().quad_product or target().short_product:
-            most = _SHORT_PEAK if target().short_product else 126
+            most = SHORT_PEAK if target().short_product else 126
             choices = [(4, most, even), (2, 2046, even ^ True)]
         for per_word, most, chosen in choices:
             with when(chosen):
@@ -205,7 +203,7 @@ def _find_peaks(strips: View, rows: Value, width: Value, peaks: View) -> Value:
             whole.value += low + high
             longest.value = maximum(maximum(low, high), longest.value)
         top = maximum(maximum(peak[0].value, peak[1].value), maximum(peak[2].value, peak[3].value))
-        least = longest.value * ((_SHORT_PEAK / _SHORT_LENGTH) ** 2 * bool(target().short_product))
+        least = longest.value * ((SHORT_PEAK / SHORT_LENGTH) ** 2 * bool(target().short_product))
         peaks[strip * lanes] = math("sqrt", maximum(top, least))
         mean = whole.value / rows.astype(np.float32)
         ratio = select(below(width - strip * lanes, lanes) & (mean > 0), top / mean, 0)

@@ -29,6 +29,14 @@ Sums = tuple[Value, Value, Value]
 Product = Callable[[Value, Value, Value], Value]
 """Adds a scalar times a vector to a vector of sums."""
 
+SHORT_STEPS = 32
+"""The steps whose short products add up in the two int16 halves of a lane."""
+SHORT_PEAK = 78
+"""Rounding adds up to 1, and two products of 79 by 79 + 128 still do not saturate."""
+SHORT_LENGTH = 173
+"""Of the 64 numbers in one half. Rounding adds up to 8, and 181² is under 2¹⁵: so by Cauchy and
+Schwarz every sum ends within int16, however it wraps on the way."""
+
 
 def pair_product(left: Value, right: Value, sums: Value) -> Value:
     """Each int32 lane holds two rows as int16."""
@@ -54,6 +62,11 @@ def short_product(left: Value, right: Value, sums: Value) -> Value:
     assert name
     unsigned = right.view(np.uint8) ^ target().quad_bias
     return (halves + instruction(name, halves, unsigned, left.view(np.int8))).view(np.int32)
+
+
+def joined_halves(halves: Value, sums: Value) -> Value:
+    """Add both halves of short products' sums to whole ones."""
+    return pair_product(constant(0x10001, np.int32), halves, sums)
 
 
 class Lookahead:

@@ -49,7 +49,8 @@ _WORD = 8
 
 class CompiledTrellis(TrellisKernels):
     def multiplier(self, matrix: Array, rough: bool) -> Multiplier:
-        pays = rough and target().quad_product and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
+        has_bytes = target().quad_product or target().short_product
+        pays = rough and has_bytes and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
         return ByteMultiplier(matrix) if pays else Multiplier(matrix)
 
     def pack(self, trellis: Trellis, columns: Array, size: int) -> Packed:
@@ -101,7 +102,7 @@ def _tables(trellis: Trellis, size: int) -> tuple[Array, ...]:
         places = span.start + firsts
         byte, count = np.minimum(places // 8, size - _WORD), np.clip(span.stop - places, 0, GROUP)
         reads[:, plane] = np.stack([byte, places - 8 * byte, (1 << count) - 1], axis=1)
-    lowest = np.pad(-trellis.halves, padding).astype(np.int16)
+    lowest = np.pad(-trellis.halves, padding).astype(np.int8 if trellis.bits[0] < 8 else np.int16)
     shape = aligned_zeros((2, len(lowest)), np.float32)
     shape[:, : len(trellis)] = trellis.linear, trellis.cubic
     return trellis.bits[firsts].astype(np.int64), reads, lowest, shape
@@ -226,7 +227,7 @@ def _unpack(
                     index = _raised(index, parity, 1 << bit)
                 indexes.append(Variable(index))
             for plane in loop(1, depths[group]):
-                amount = (constant(2) << plane).astype(np.int16)
+                amount = (constant(2) << plane).astype(lowest.dtype)
                 for word, so_far in zip(read(rows, group, plane), indexes, strict=True):
                     so_far.value = _raised(so_far.value, word, amount)
             for offset in range(0, GROUP, lanes):
