@@ -74,7 +74,7 @@ def test_variances_that_tie_are_left_to_exact_products():
     assert_exact(pca, oracle(X))
 
 
-def test_a_mended_fit_takes_more_rows_and_saves_a_plan_that_any_release_knows(monkeypatch):
+def test_a_mended_fit_takes_more_rows_and_any_release_knows_its_plan(monkeypatch, tmp_path):
     X = spoiled("plain")
     pca = fit(X[:30_000], scale="std")
     assert pca.plan_.products == "mended"
@@ -82,5 +82,5 @@ def test_a_mended_fit_takes_more_rows_and_saves_a_plan_that_any_release_knows(mo
     pca, truth = pca.partial_fit(X[30_000:]), oracle(X, scale="std")
     np.testing.assert_allclose(pca.scale_, truth.scale, rtol=1e-6)
     np.testing.assert_allclose(pca.explained_variance_, truth.variances[:6], rtol=1e-5)
-    pca.save("model.npz")
-    assert fastpca.load("model.npz").plan_.products == "fast"
+    pca.save(path := tmp_path / "model.npz")
+    assert fastpca.load(path).plan_.products == "fast"

@@ -316,9 +316,9 @@ def test_narrow_blocks_find_every_copy_of_a_variance(solver, spread):
     np.testing.assert_allclose(found, 2 * lengths[:22] ** 2 / (len(X) - 1), rtol=tolerance)
 
 
-def test_only_rows_that_lie_in_memory_take_many_narrow_passes():
-    np.save("rows.npy", X := decaying(600, 500))
-    held, stored = (PCA(50, svd_solver="randomized").fit(given) for given in (X, "rows.npy"))
+def test_only_rows_that_lie_in_memory_take_many_narrow_passes(tmp_path):
+    np.save(path := tmp_path / "rows.npy", X := decaying(600, 500))
+    held, stored = (PCA(50, svd_solver="randomized").fit(given) for given in (X, path))
     assert stored.plan_.passes <= 7 < held.plan_.passes
     assert_matches(held, oracle(X))
 

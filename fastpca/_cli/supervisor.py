@@ -7,6 +7,7 @@ process does the work, while the first one only waits, to kill it and to clear u
 
 import ctypes
 import os
+import select
 import signal
 import sys
 from contextlib import suppress
@@ -50,8 +51,7 @@ def _watch(child: int, listen: int, heeded: list[signal.Signals]) -> NoReturn:
     for number in heeded:
         signal.signal(number, stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, heeded)
-    with os.fdopen(listen, "rb") as pipe:
-        folders = pipe.read().split(b"\0")[:-1]  # The pipe closes as the child ends.
+    folders = b"".join(iter(lambda: _read(listen), b"")).split(b"\0")[:-1]
     for number in heeded:
         signal.signal(number, signal.SIG_IGN)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
@@ -67,3 +67,11 @@ def _watch(child: int, listen: int, heeded: list[signal.Signals]) -> NoReturn:
     elif cause not in heeded:  # A crash, or the kernel's answer to a lack of memory.
         os.kill(os.getpid(), cause)
     os._exit(128 + cause)
+
+
+def _read(pipe: int) -> bytes:
+    """Return nothing once the pipe has closed, as it does when the child ends."""
+    # A signal that came just before a wait began would not be handled until the wait was over.
+    while not select.select([pipe], [], [], 0.1)[0]:
+        pass
+    return os.read(pipe, 1 << 16)
