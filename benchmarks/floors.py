@@ -8,6 +8,8 @@ import numpy as np
 from fastpca._analysis.bench.race import race
 from fastpca._backends.numba.processor import target
 from fastpca._backends.rates import block_size
+from fastpca._solvers.mending import mended_vectors
+from fastpca._solvers.randomized import narrow_block
 from fastpca._system.machine import cores
 
 
@@ -28,11 +30,15 @@ def floor(X, k, plan):
     (rows, width), (bandwidth, rate) = X.shape, ceilings()
     entries, size = X.size, X.data.nbytes + X.indices.nbytes if hasattr(X, "nnz") else X.nbytes
     if plan.solver == "randomized":
-        operations = 4 * entries * block_size(k, 10) * (plan.passes - 1)
+        block = block_size(k, 10)
+        operations = 4 * entries * (block if hasattr(X, "nnz") else narrow_block(k, block))
+        operations *= plan.passes - 1
     else:
         operations = entries * min(rows, width)
-    if X.dtype.itemsize == 1 or plan.products == "fast":
+    if X.dtype.itemsize == 1:
         rate *= 4 if target().quad_product else 2
+    elif plan.products in ("fast", "mended"):
+        operations = operations / 4 + 4 * entries * mended_vectors(k) * (plan.passes - 1)
     elif plan.products == "double":
         rate /= 2
     return max(plan.passes * size / bandwidth, operations / rate)

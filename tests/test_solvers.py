@@ -54,7 +54,7 @@ def test_matches_the_oracle(solver, backend, kind, center, scale, weighted):
 @pytest.mark.parametrize("scale", [None, "std"])
 def test_float32_products_hold_at_a_large_offset(solver, backend, scale):
     X = decaying(900, 400, np.float32, offset=1e4)
-    pca = PCA(5, svd_solver=solver, backend=backend, scale=scale).fit(X)
+    pca = PCA(5, svd_solver=solver, memory_limit="4GB", backend=backend, scale=scale).fit(X)
     assert pca.plan_.products == "single"
     assert_matches(pca, oracle(X, scale=scale), single=True)
 

@@ -120,13 +120,21 @@ class _BlasByteFold(BlasFold):
         """Nothing is rounded, so the shift can stay where it is."""
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
-        ones = np.ones(_EXACT_ROWS, np.float32)
-        for start in range(0, len(values), _EXACT_ROWS):
-            rows = values[start : start + _EXACT_ROWS].astype(np.float32)
-            rows -= np.float32(self.shift[0])
-            self.sums += ones[: len(rows)] @ rows
-            self._cross += rows.T @ rows
+        height = _EXACT_ROWS * max(1, _CACHED_BYTES // (4 * _EXACT_ROWS * self.width))
+        for start in range(0, len(values), height):
+            self._add_runs(values[start : start + height])
         self.squares[:] = self._cross.diagonal()
+
+    def _add_runs(self, values: Array) -> None:
+        """Multiply several runs in one call, the last filled up with zeros."""
+        count = -(-len(values) // _EXACT_ROWS)
+        length = -(-len(values) // count)
+        rows = np.empty((count * length, self.width), np.float32)
+        rows[: len(values)], rows[len(values) :] = values, self.shift[0]
+        rows -= np.float32(self.shift[0])
+        runs = rows.reshape(count, length, self.width)
+        self.sums += (np.ones(length, np.float32) @ runs).sum(axis=0, dtype=np.float64)
+        self._cross += (runs.transpose(0, 2, 1) @ runs).sum(axis=0, dtype=np.float64)
 
     def moments(self) -> Moments:
         self.move_to(self.shift + whole_step(self.sums, self.weight))
@@ -170,7 +178,7 @@ class NumpyKernels(Kernels):
     def fold(self, first: Block, form: Form, products: Products) -> Fold:
         """Start the sums for blocks like the first."""
         width, dtype = first.values.shape[1], first.values.dtype
-        exact = form == "scatter" and is_plain_bytes(first) and width >= 16
+        exact = form == "scatter" and is_plain_bytes(first)
         return (_BlasByteFold if exact else BlasFold)(width, form, products, dtype)
 
     @np.errstate(over="ignore", invalid="ignore", under="ignore")

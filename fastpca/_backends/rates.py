@@ -88,8 +88,8 @@ class Rates:
     def iterated(self, size: int, count: int) -> float:
         """Eigenpairs by iterating on the matrix."""
         block, basis = lanczos_block(count), min(size, 3 * count + 80)
-        step = size * (size * (block + 8) + 5 * basis * block) * 4e-11 + 3e-4
-        return lanczos_steps(count) * step + 5 * self.direct(basis, basis)
+        step = size * (size * (block + 8) + 5 * basis * block) * 8e-11 + 5e-4
+        return lanczos_steps(count) * step + 10 * self.direct(basis, basis)
 
     def krylov_step(self, width: int, block: int, basis: int) -> float:
         """Besides the operator: orthogonalising, and the small eigenproblem."""

@@ -16,17 +16,20 @@ from fastpca._io.base import Source
 _MOST_ENTRIES = 1 << 20
 _TALL, _MOST_TALL_ENTRIES = 8192, 1 << 17
 """More of a tall array are summed sooner in pieces that stay in the cache."""
+_MOST_WORK = {"covariance_eigh": 6e7, "gram": 3e8}
+"""More is worth the threads of a pass, or of three."""
 _SHORT_ROWS = 32
 """NumPy's inner loop is slow on shorter rows, so their copy lies by columns."""
 
 
 def can_hold(source: Source, plan: Plan, options: Options) -> bool:
     data, rows = source.description, source.description.rows or 0
+    entries = rows * data.width
     return (
         type(source) is ArraySource
-        and (plan.backend, plan.products, data.density) == ("numpy", "double", None)
-        and plan.solver in ("covariance_eigh", "gram")
-        and 0 < rows * data.width <= (_MOST_ENTRIES if rows <= _TALL else _MOST_TALL_ENTRIES)
+        and (plan.backend, data.density) == ("numpy", None)
+        and 0 < entries <= (_MOST_ENTRIES if rows <= _TALL else _MOST_TALL_ENTRIES)
+        and entries * min(rows, data.width) <= _MOST_WORK.get(plan.solver, 0)
         and (options.missing, options.scale, options.memory_limit) == ("error", None, None)
         and bool(options.center)
         and options.progress in ("auto", False)

@@ -37,7 +37,7 @@ def narrow_pairs(
     while True:
         rng = np.random.default_rng(0)
         start, room = rng.standard_normal((block, size)), min(size, capacity(count))
-        pace = krylov.Pace(first=3 * count // block + 3, then=2)
+        pace = krylov.Pace(first=3 * count // block + 3, then=2 + count // 40)
         for ritz in krylov.iterate(apply, start, room, rng, HOST, pace):
             values = ritz.values[:count]
             allowed = tolerance * np.abs(values) + 1e-14 * np.abs(ritz.values).max() + noise

@@ -59,13 +59,13 @@ def basis_footprint(job: Job, block: int, height: int, basis: int) -> Footprint:
     return Footprint(8 * block * (3 * d + 2 * height), result=8 * d * job.block, shared=shared)
 
 
-def _narrow(count: int, block: int) -> int:
+def narrow_block(count: int, block: int) -> int:
     """The vectors for each pass, if passes are free. Fewer take more passes, but less work."""
     return min(block, 16 * (1 + count // 80))
 
 
 def _vectors(job: Job) -> int:
-    return _narrow(job.count, job.block) if job.count and job.rereads_freely else job.block
+    return narrow_block(job.count, job.block) if job.count and job.rereads_freely else job.block
 
 
 def _steps(job: Job) -> int:
@@ -90,7 +90,7 @@ def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
     while True:
         block = min(block_size(room, options.n_oversamples), matrix.width)
         capacity = _capacity(block, matrix.width, plan)
-        vectors = _narrow(room, block) if narrows else block
+        vectors = narrow_block(room, block) if narrows else block
         start = algebra.noise(rng, vectors, matrix.width)
         if len(found):
             start[: len(found)] = algebra.place(found)

@@ -57,6 +57,6 @@ def _iterated(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array
             return rows @ matrix
 
     block = lanczos_block(count)
-    most = int(1.5 * patience * lanczos_steps(count))
+    most = int(1.3 * patience * lanczos_steps(count))
     with serial_blas():
         return narrow_pairs(times, size, count, tolerance, block=block, most_steps=most)

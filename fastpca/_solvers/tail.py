@@ -8,7 +8,7 @@ from fastpca._backends.algebra import Algebra
 from fastpca._core.spectrum import Spectrum
 from fastpca._core.types import Array, Dense
 
-_PROBES, _WIDE_PROBES, _WIDE = 64, 16, 1024
+_PROBES = 64
 
 
 def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
@@ -29,18 +29,20 @@ def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
     factors = 1 / (columns.scale * np.sqrt(columns.variance.sum() * columns.divisor))
 
     def shares_times(rows: Dense) -> Dense:
-        rows = (rows - rows @ kept.T @ kept) * factors
+        rows = rows * factors
         found = (rows @ spread.T if moments.form == "root" else rows) @ spread
         if not columns.centered:
             found += rows @ mean.T * moments.weight @ mean
-        found *= factors
-        return found - found @ kept.T @ kept
+        return found * factors
+
+    def dropped(rows: Dense) -> Dense:
+        return rows - rows @ kept.T @ kept
 
     algebra = algebra.for_square(width)
     with algebra.active():
         arrays = _probes(width), kept, factors, moments.spread, moments.mean[None]
         probes, kept, factors, spread, mean = map(algebra.place, arrays)
-        once = shares_times(probes)
+        once = dropped(shares_times(dropped(probes)))
         products = once * once, once * shares_times(once)
         return np.array([float(each.sum()) for each in products])
 
@@ -49,5 +51,5 @@ def tail_of(spectrum: Spectrum, algebra: Algebra) -> Array | None:
 def _probes(width: int) -> Array:
     if width <= _PROBES:
         return np.eye(width)
-    count = _PROBES if width <= _WIDE else _WIDE_PROBES
+    count = _PROBES // (1 if width <= 128 else 2 if width <= 1024 else 4)
     return np.random.default_rng(0).choice([-1, 1], (count, width)) / np.sqrt(count)

@@ -36,6 +36,31 @@ tests.test_rounded_products(kernels, 1.5)
 tests.test_products_with_a_thin_matrix(kernels, "uint8", "C", "f8")
 print(*processor.target()[:3])
 """
+IMITATED = """
+import sys
+import numpy as np
+from fastpca._backends import load_kernels
+from fastpca._backends.numba import processor, tiles
+from tests.kernels import test_arithmetic as tests
+
+def imitated(name, result, *operands):
+    "What Intel's manual says of each, without saturation."
+    bits, lanes = (16 if "pmaddw" in name else 8), result.dtype
+    *sums, left, right = (each.view(lanes) for each in operands)
+    total, top = sums[0] if sums else result * 0, 8 * lanes.itemsize - bits
+    for shift in range(0, top + 1, bits):
+        a, b = (each << top - shift >> top for each in (left, right))
+        total += (a & 255 if bits == 8 else a) * b
+    return total
+
+chosen = processor.target_for({"avx512f", "avx512bw", "avx512vl", *sys.argv[1:]})
+processor.target_for, tiles.instruction = lambda features: chosen, imitated
+kernels = load_kernels("numba")
+tests.test_extreme_bytes_neither_overflow_nor_cancel(kernels, "uint8")
+tests.test_the_roughest_products_never_wrap("copies")
+tests.test_rounded_products(kernels, np.inf)
+tests.test_rough_products_are_near_and_never_wrap(333)
+"""
 
 
 def start(code, *arguments, **environment):
@@ -63,6 +88,11 @@ def test_other_processors(tiles, name, features, shape):
         pytest.skip("This processor cannot run that one's code")
     process = start(SOME_OF_EACH, tiles, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
     assert output(process).strip() == shape
+
+
+@pytest.mark.parametrize("extra", ["", "avx512vnni"])
+def test_the_integer_kernels_of_avx512_with_its_instructions_imitated(extra, tmp_path):
+    output(start(IMITATED, extra, NUMBA_CACHE_DIR=str(tmp_path)))
 
 
 def test_the_cache_is_shared_and_survives_damage(tmp_path):

@@ -1,4 +1,4 @@
-"""Every kernel compiles for AArch64. Nothing is run there."""
+"""Every kernel compiles for AArch64 and for AVX-512, whatever is here. Nothing is run."""
 
 import re
 from itertools import count
@@ -15,7 +15,8 @@ from fastpca._backends import load_kernels
 from fastpca._backends.base import Block
 from fastpca._backends.numba import compiler, processor, rough, simd
 
-TRIPLE = "aarch64-unknown-linux-gnu"
+ARM, X86 = "aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"
+AVX512 = "avx512f avx512bw avx512vl"
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +47,9 @@ def variants():
     return found
 
 
-def assembly(emit, kinds, constants, features):
+def assembly(emit, kinds, constants, triple, features):
     module, word = ir.Module(), ir.IntType(64)
-    module.triple = TRIPLE
+    module.triple = triple
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [word] * 128), "kernel")
     entry, body = function.append_basic_block(), function.append_basic_block()
     ir.IRBuilder(entry).branch(body)
@@ -59,21 +60,28 @@ def assembly(emit, kinds, constants, features):
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     flags = ",".join(f"+{feature}" for feature in features)
-    machine = llvm.Target.from_triple(TRIPLE).create_target_machine(features=flags, opt=1)
+    machine = llvm.Target.from_triple(triple).create_target_machine(features=flags, opt=1)
     return machine.emit_assembly(parsed)
 
 
-@pytest.mark.parametrize("features", [{"neon"}, {"neon", "dotprod"}], ids=["plain", "dotprod"])
-def test_every_kernel_compiles(variants, features, monkeypatch, request):
+@pytest.mark.parametrize(
+    ("triple", "features", "instruction"),
+    [
+        (ARM, "neon", "fmla"),
+        (ARM, "neon dotprod", "sdot"),
+        (X86, AVX512, "vpmaddubsw"),
+        (X86, f"{AVX512} avx512vnni", "vpdpbusd"),
+    ],
+)
+def test_every_kernel_compiles(variants, triple, features, instruction, monkeypatch, request):
     sources = "".join(path.read_text() for path in Path(compiler.__file__).parent.glob("*.py"))
     assert len({emit for emit, _, _ in variants}) == len(re.findall(r"(?m)^@kernel", sources))
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    arm = processor.target_for(features)
-    monkeypatch.setattr(processor, "target_for", lambda features: arm)
+    chosen = processor.target_for(features := set(features.split()))
+    monkeypatch.setattr(processor, "target_for", lambda features: chosen)
     processor.target.cache_clear()
     request.addfinalizer(processor.target.cache_clear)
-    used = [each for each in variants if arm.quad_product or each[0].__module__ != rough.__name__]
-    text = "".join(assembly(*variant, features) for variant in used)
-    assert "fmla" in text
-    assert ("sdot" in text) == ("dotprod" in features)
+    has_bytes = chosen.quad_product or chosen.short_product
+    used = [each for each in variants if has_bytes or each[0].__module__ != rough.__name__]
+    assert instruction in "".join(assembly(*variant, triple, features) for variant in used)
