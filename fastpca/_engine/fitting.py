@@ -106,7 +106,7 @@ def _fit_resolving(
     while True:
         if checkpoint is not None:
             checkpoints.append(place(f"{checkpoint}.{passes}" if passes else checkpoint))
-        with serial_blas(when=_blas_threads_hurt(plan, data)):
+        with serial_blas(when=_blas_threads_hurt(plan, data), firm=plan.passes > 1):
             matrix, spectrum = _matrix(source, plan, options, weights, kept, checkpoints), None
             try:
                 spectrum = SOLVERS[plan.solver].solve(matrix, plan)

@@ -11,8 +11,8 @@ from threadpoolctl import LibController, ThreadpoolController
 from fastpca._system.machine import cores
 
 _limiting = Lock()
-_unlimited: dict[int, list[int]] = {}
-"""While `serial_blas` is in force: its thread, with each library's count of threads before."""
+_unlimited: dict[int | None, list[int]] = {}
+"""Under `serial_blas`: the thread that may lift it, with each library's count of threads before."""
 
 
 @functools.cache
@@ -37,18 +37,22 @@ def thread_count() -> int:
 
 
 @contextmanager
-def serial_blas(when: bool = True) -> Iterator[None]:
-    """Keep BLAS in its caller's thread. Its own threads would fight ours, even by idling."""
+def serial_blas(when: bool = True, *, firm: bool = False) -> Iterator[None]:
+    """Keep BLAS in its caller's thread. Its own threads would fight ours, even by idling.
+
+    If it is `firm`, `threaded_blas` does not lift it.
+    """
     # The limit is process-wide: a second holder would restore the first one's 1 for good.
     if not (when and _limiting.acquire(blocking=False)):
         yield
         return
+    holder = None if firm else get_ident()
     try:
-        _unlimited[get_ident()] = _counts()
+        _unlimited[holder] = _counts()
         _set_counts(repeat(1))
         yield
     finally:
-        _set_counts(_unlimited.get(get_ident(), ()))
+        _set_counts(_unlimited.get(holder, ()))
         _unlimited.clear()
         _limiting.release()
 
