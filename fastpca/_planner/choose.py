@@ -69,6 +69,8 @@ def plan_fit(
     why = place.reason + rates.left_to_cpu(solver.side(job), solver.on_cpu)
     products = products or precision.fit_products(solver, job, options, rates)
     passes = solver.passes(job) + (options.missing == "mean") + (products == "mended")
+    if products == "mended":
+        reason = "one pass in bytes and one that mends it are quicker than one in float32"
     return Plan(
         backend=place.backend,
         solver=solver.name,
