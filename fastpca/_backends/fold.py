@@ -115,6 +115,21 @@ class Fold(ABC):
         return Moments(self.form, self.rows, self.weight, self.shift, offset, spread)
 
 
+class ExactFold(Fold):
+    """The scatter of unweighted bytes, less their middle. Its sums are integers, and exact."""
+
+    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
+        super().__init__(width, form, products, given)
+        self.shift[:] = 0 if given.kind == "i" else 128
+
+    def follow(self, block: Block, weight: float) -> None:
+        """Nothing is rounded, so the shift can stay where it is."""
+
+    def moments(self) -> Moments:
+        self.move_to(self.shift + whole_step(self.sums, self.weight))
+        return super().moments()
+
+
 def whole_step(sums: Array, weight: float) -> Array:
     """Return a move towards the mean that keeps integer sums exact, and leaves little to cancel."""
     return np.rint(sums / weight)

@@ -10,6 +10,7 @@ from scipy import sparse
 from fastpca._backends.base import Block, Kernels, Panel, Projector, work_dtype
 from fastpca._backends.fold import (
     GOLDEN,
+    ExactFold,
     Fold,
     canonical,
     dense,
@@ -18,7 +19,6 @@ from fastpca._backends.fold import (
     is_plain_bytes,
     rough_mean,
     squares_fit_float32,
-    whole_step,
 )
 from fastpca._core.errors import NotFinite
 from fastpca._core.model import Affine
@@ -109,15 +109,8 @@ class BlasFold(Fold):
         return self._cross
 
 
-class _BlasByteFold(BlasFold):
-    """The scatter of unweighted bytes. Less their middle, 1,024 rows sum exactly in float32."""
-
-    def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
-        super().__init__(width, form, "single", given)
-        self.shift[:] = 0 if given.kind == "i" else 128
-
-    def follow(self, block: Block, weight: float) -> None:
-        """Nothing is rounded, so the shift can stay where it is."""
+class _BlasByteFold(ExactFold, BlasFold):
+    """Less their middle, 1,024 rows of bytes sum exactly in float32."""
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
         height = _EXACT_ROWS * max(1, _CACHED_BYTES // (4 * _EXACT_ROWS * self.width))
@@ -135,10 +128,6 @@ class _BlasByteFold(BlasFold):
         runs = rows.reshape(count, length, self.width)
         self.sums += (np.ones(length, np.float32) @ runs).sum(axis=0, dtype=np.float64)
         self._cross += (runs.transpose(0, 2, 1) @ runs).sum(axis=0, dtype=np.float64)
-
-    def moments(self) -> Moments:
-        self.move_to(self.shift + whole_step(self.sums, self.weight))
-        return super().moments()
 
 
 def _column_squares(rows: Array) -> Array:

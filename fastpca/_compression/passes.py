@@ -23,9 +23,8 @@ from fastpca._engine.transform import map_runner, matched
 from fastpca._io.base import Source
 from fastpca._io.objects.device import to_host
 from fastpca._planner.choose import planned_rows
-from fastpca._planner.placement import choose_backend
+from fastpca._planner.placement import NUMBA_BYTES, choose_backend
 
-_COMPILER_BYTES = 256 << 20
 _MOST_WORK = 1e10
 """Enough to compile for, and too little for "auto" to choose a GPU, which the CPU must feed."""
 _ON_CPU = "; only a search's products run on the GPU, and all else of a codec on the CPU"
@@ -106,7 +105,7 @@ def plan_pass(
 
     # Compiled kernels gain more than threads or tall blocks do, so their room comes first.
     with suppress(MemoryLimitError):
-        limit = resources.budget - _COMPILER_BYTES
+        limit = resources.budget - NUMBA_BYTES
         if limit > 0 and (roomy := placed(limit)).tools.compiled:
             return roomy
     return placed(resources.budget)

@@ -113,7 +113,7 @@ def _iterate(matrix: Operator, columns: Columns, plan: Plan) -> Spectrum:
             break
         else:
             room = min(max(2 * room, min(count, 4 * room)), most)
-        found = ritz.vectors(block if vectors == block else vectors)
+        found = ritz.vectors(vectors)
 
     shortfall = None
     if count > room or (error > tolerance and not fixed):

@@ -1,7 +1,7 @@
 """The tuned CPU kernels: register-tiled vector code, compiled by Numba for this processor."""
 
 from collections.abc import Iterable
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from operator import iadd
 from typing import Any
 
@@ -43,7 +43,7 @@ class NumbaKernels(NumpyKernels):
         return total[:width, :count]
 
     def gram(self, panels: Iterable[Panel], rows: int, products: Products) -> Array:
-        floats = cache(lambda: FloatFold(rows, "scatter", products, work_dtype(products)))
+        floats = partial(FloatFold, rows, "scatter", products, work_dtype(products))
         folds: dict[DType | None, FloatFold] = {}
         for panel in panels:
             kind = panel.values.dtype if ByteGram.takes(panel) else None

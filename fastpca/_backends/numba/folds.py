@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastpca._backends.base import Block, Panel
-from fastpca._backends.fold import ROUNDED_DEPTH, Fold, fits_float32, whole_step
+from fastpca._backends.fold import ROUNDED_DEPTH, ExactFold, Fold, fits_float32
 from fastpca._backends.numba import amx, csr, integers, scatter
 from fastpca._backends.numba.processor import target
 from fastpca._backends.numba.strips import aligned_zeros, empty_strips, padded, readable
-from fastpca._core.moments import Form, Moments
+from fastpca._core.moments import Form
 from fastpca._core.types import Array, Products, Values
 
 _CAREFUL_ROWS = 16_384
@@ -92,7 +92,7 @@ class RoundedFold(FloatFold):
         integers.add_rounded(*piece, shift, *buffers, before, *self._integers, on_amx=on_amx)
 
 
-class ByteFold(FloatFold):
+class ByteFold(ExactFold, FloatFold):
     """The scatter of unweighted dense bytes. Its sums are integers, exact in float64."""
 
     depth = amx.MOST_STEPS
@@ -100,12 +100,8 @@ class ByteFold(FloatFold):
 
     def __init__(self, width: int, form: Form, products: Products, given: np.dtype[Any]) -> None:
         super().__init__(width, form, products, given)
-        self.shift[:] = 0 if given.kind == "i" else 128
         self._strips = empty_strips(self.depth, width, np.int32)
         self._column_sums = aligned_zeros((padded(width),), np.int32)
-
-    def follow(self, block: Block, weight: float) -> None:
-        """Nothing is rounded, so the shift can stay where it is."""
 
     def accumulate(self, values: Array, weights: Array | None) -> None:
         buffers = self._totals, self._strips, self._column_sums, self._cross
@@ -115,10 +111,6 @@ class ByteFold(FloatFold):
     def symmetric(self) -> Array:
         self.squares[:] = self.cross().diagonal()[: self.width]
         return super().symmetric()
-
-    def moments(self) -> Moments:
-        self.move_to(self.shift + whole_step(self.sums, self.weight))
-        return super().moments()
 
 
 class ByteGram(ByteFold):

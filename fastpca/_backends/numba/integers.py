@@ -174,7 +174,7 @@ def add_rounded(
         even = _find_peaks(strips, rows, values.shape[1], units)
         even &= rows_before + start >= careful_rows
         choices = [(2, 2046, rows > 0)]
-        if target().quad_product or target().short_product:
+        if target().multiplies_bytes:
             most = SHORT_PEAK if target().short_product else 126
             choices = [(4, most, even), (2, 2046, even ^ True)]
         for per_word, most, chosen in choices:

@@ -26,6 +26,10 @@ class Target(NamedTuple):
     """Without a quad product: the intrinsic that adds products of bytes, in pairs, as int16."""
 
     @property
+    def multiplies_bytes(self) -> bool:
+        return bool(self.quad_product or self.short_product)
+
+    @property
     def integer_vectors(self) -> int:
         """The width of a tile whose products need a register of their own before they are added."""
         return self.tile_vectors - (self.vector_bytes == 32)

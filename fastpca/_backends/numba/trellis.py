@@ -49,8 +49,7 @@ _WORD = 8
 
 class CompiledTrellis(TrellisKernels):
     def multiplier(self, matrix: Array, rough: bool) -> Multiplier:
-        has_bytes = target().quad_product or target().short_product
-        pays = rough and has_bytes and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
+        pays = rough and target().multiplies_bytes and matrix.shape[1] >= _LEAST_ROUGH_WIDTH
         return ByteMultiplier(matrix) if pays else Multiplier(matrix)
 
     def pack(self, trellis: Trellis, columns: Array, size: int) -> Packed:
